@@ -1,0 +1,88 @@
+"""DuckDB connections that stay offline, and safe ways to put values into SQL text.
+
+Values are written as literals rather than bound: binding a parameter makes DuckDB import
+pandas where it is installed, which costs more than analyzing a small trace.
+"""
+
+import glob
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from dltoolkit.resources import Resources
+
+Connection = duckdb.DuckDBPyConnection
+Row = dict[str, Any]
+
+
+def connect(resources: Resources, spill: Path) -> Connection:
+    """An in-memory database that never downloads or loads an extension by itself."""
+    db = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "threads": resources.threads,
+            "memory_limit": f"{resources.memory_bytes}B",
+            "temp_directory": str(spill),
+        }
+    )
+    db.execute("SET enable_progress_bar = false")
+    return db
+
+
+def literal(value: object) -> str:
+    """SQL for a string, path, number, boolean, list or None."""
+    match value:
+        case None:
+            return "NULL"
+        case bool():
+            return str(value).upper()
+        case int() | float():
+            return f"({value!r})" if value < 0 else repr(value)
+        case list() | tuple():
+            return f"[{', '.join(map(literal, value))}]"
+    text = str(value).encode(errors="replace").decode().replace("'", "''")
+    return "('" + text.replace("\0", "' || chr(0) || '") + "')" if "\0" in text else f"'{text}'"
+
+
+def exact_path(path: Path) -> str:
+    """A path as DuckDB's readers need it: they take `*`, `?` and `[` as wildcards."""
+    return glob.escape(str(path))
+
+
+def read_parquet(paths: Iterable[Path]) -> str:
+    """A table expression that reads exactly these files."""
+    names = literal([exact_path(path) for path in paths])
+    return f"read_parquet({names}, hive_partitioning = false)"
+
+
+def empty(types: Mapping[str, str]) -> str:
+    """A SELECT with these columns and no rows."""
+    columns = ", ".join(f'NULL::{type_} AS "{name}"' for name, type_ in types.items())
+    return f"SELECT {columns} WHERE false"
+
+
+def conform(db: Connection, select: str, types: Mapping[str, str]) -> str:
+    """`select` with exactly these columns and types. Columns that it lacks are NULL."""
+    present = set(db.sql(select).columns)
+    columns = ", ".join(
+        f'"{name}"::{type_} AS "{name}"' if name in present else f'NULL::{type_} AS "{name}"'
+        for name, type_ in types.items()
+    )
+    return f"SELECT {columns} FROM ({select})"
+
+
+def rows(db: Connection, select: str) -> list[Row]:
+    """A small result as dictionaries."""
+    result = db.execute(select)
+    names = [column[0] for column in result.description]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+def scalar(db: Connection, select: str) -> Any:
+    """The first value of a result, or None if it has no rows."""
+    row = db.execute(select).fetchone()
+    return row[0] if row else None

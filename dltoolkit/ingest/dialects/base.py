@@ -1,0 +1,61 @@
+"""What a dialect must say about a producer's events. Columns that it leaves out are NULL."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dltoolkit.ingest.stage import Stage
+
+# One row for each row of `raw_slices`.
+FIELDS = {
+    "event_id": "BIGINT",
+    "pid": "BIGINT",
+    "tid": "BIGINT",
+    "name": "VARCHAR",
+    "start_ns": "BIGINT",
+    "dur_ns": "BIGINT",
+    "kind": "VARCHAR",  # As in the `events` table.
+    "detail": "VARCHAR",  # Any text that `labels` needs besides the name, such as a call stack.
+    "rank": "INTEGER",  # Only where a file holds several.
+    "step": "BIGINT",  # On a step marker whose number is not in its label.
+    "correlation": "BIGINT",  # Shared by a runtime call and the device events that it started.
+    "device": "BIGINT",
+    "stream": "BIGINT",
+    "bytes": "BIGINT",
+    "op": "VARCHAR",  # On a device event that names its own operator.
+    "sequence": "BIGINT",  # Shared by a forward operator and its backward node.
+    "backward": "BOOLEAN",  # The operator is a backward node.
+    "input_dims": "VARCHAR",
+    "input_types": "VARCHAR",
+}
+
+# One row for each row of `names` (label_id, kind, name, detail): the distinct values of those
+# fields, so that patterns are matched once for each name rather than for each event.
+LABELS = {
+    "label_id": "INTEGER",
+    # Makes the event a region of `input`, `gc`, `compile`, `communication`, `profiler` or
+    # `operator` time. Everything inside an `input`, `compile` or `profiler` region is too.
+    "activity": "VARCHAR",
+    # Of a runtime call: `launch`, `copy` (asynchronous), `blocking_copy`, `sync` or `alloc`.
+    "call": "VARCHAR",
+    "phase": "VARCHAR",  # These five pass to everything inside the event.
+    "module": "VARCHAR",
+    "source_file": "VARCHAR",  # Only for the user's own code.
+    "source_line": "INTEGER",
+    "source_function": "VARCHAR",  # NULL for a comprehension: the enclosing function is used.
+    "source_exact": "BOOLEAN",
+    "marks": "VARCHAR",  # `step`; or what steps can be inferred from: `optimizer`, `loader`.
+    "step": "BIGINT",
+    "primitive": "BOOLEAN",  # An operator that does the work itself, not a region around some.
+    "copies": "BOOLEAN",  # An operator whose job is to copy a tensor.
+    "communication": "BOOLEAN",  # These three as in `device_events`.
+    "direction": "VARCHAR",
+    "pageable": "BOOLEAN",
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    producer: str
+    matches: Callable[[Stage], bool]
+    fields: Callable[[Stage], str]  # A SELECT of `FIELDS` from the staged tables.
+    labels: Callable[[Stage], str]  # A SELECT of `LABELS` from `names`.

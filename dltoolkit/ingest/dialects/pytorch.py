@@ -1,0 +1,147 @@
+"""PyTorch's profiler (Kineto), from its first layout to the current one, on CUDA and ROCm."""
+
+import json
+
+from dltoolkit.database import literal, scalar
+from dltoolkit.ingest.dialects.base import Dialect
+from dltoolkit.ingest.dialects.user_code import is_user_file
+from dltoolkit.ingest.stage import Stage
+
+_CATEGORIES = {
+    "op": ["cpu_op", "Operator"],
+    "annotation": ["user_annotation"],
+    "python": ["python_function"],
+    "runtime": ["cuda_runtime", "cuda_driver", "Runtime"],
+    "kernel": ["kernel", "Kernel"],
+    "copy": ["gpu_memcpy", "Memcpy"],
+    "memset": ["gpu_memset", "Memset"],
+    "device_annotation": ["gpu_user_annotation"],
+    "profiler": ["Trace", "overhead"],
+}
+_ARGS = {
+    "correlation": "BIGINT",
+    "device": "BIGINT",
+    "stream": "BIGINT",
+    "bytes": "BIGINT",
+    "rank": "INTEGER",
+    "Sequence number": "BIGINT",
+    "Fwd thread id": "BIGINT",
+    "Input Dims": "JSON",
+    "Input type": "JSON",
+    "Call stack": "VARCHAR",
+}
+_NODE = "autograd::engine::evaluate_function"
+
+
+def _matches(stage: Stage) -> bool:
+    known = literal([name for names in _CATEGORIES.values() for name in names])
+    select = f"FROM raw_slices WHERE category IN {known} OR name ^@ 'aten::' LIMIT 1"
+    return scalar(stage.db, select) is not None
+
+
+def _fields(stage: Stage) -> str:
+    by_category = " ".join(
+        f"WHEN category IN {literal(names)} THEN '{kind}'" for kind, names in _CATEGORIES.items()
+    )
+    # Old layouts file annotations under operators, and the first one spells an argument otherwise.
+    return f"""
+    SELECT event_id, pid, tid, name, start_ns, dur_ns,
+        CASE WHEN category IN ('cpu_op', 'Operator') AND (name ^@ 'ProfilerStep#'
+                OR name ^@ 'Optimizer.' OR name ^@ 'enumerate(Data') THEN 'annotation'
+            {by_category}
+            WHEN name = '[memory]' THEN 'memory'
+            WHEN name ^@ 'Iteration Start: ' OR name = 'Record Window End' THEN 'profiler'
+            ELSE 'other' END AS kind,
+        a."Call stack" AS detail, {"a.rank" if _is_merged(stage) else "NULL"} AS rank,
+        nullif(a.correlation, 0) AS correlation, coalesce(a.device, pid) AS device,
+        coalesce(a.stream, tid) AS stream, a.bytes, a."Sequence number" AS sequence,
+        a."Fwd thread id" > 0 OR name ^@ '{_NODE}' AS backward,
+        coalesce(a."Input Dims", if(category = 'Operator', args -> 'Input dims', NULL))
+            AS input_dims,
+        a."Input type" AS input_types
+    FROM (SELECT *, json_transform(if(category = 'python_function', NULL, args),
+            {literal(json.dumps(_ARGS))}) AS a FROM raw_slices)"""
+
+
+def _is_merged(stage: Stage) -> bool:
+    """Tools that merge ranks into one file put each event's rank among its arguments."""
+    select = """SELECT bool_and(json_exists(coalesce(args, '{}'), 'rank'))
+        FROM (SELECT args FROM raw_slices WHERE dur_ns > 0 LIMIT 100)"""
+    return bool(scalar(stage.db, select))
+
+
+_FRAME = r"'^(.*)\((\d{1,9})\): (.*)$'"
+# A hand-written loader has no marker, so it is known by what its function or annotation is called.
+_INPUT = (
+    r"(?i)^[#\s_]*((get|next|load|read|fetch|make|sample|wait_for)[_ ]?(\w+[_ ])?(mini)?batch"
+    r"|data[_ ]?load(er|ing)?|(load|fetch|read)[_ ]data)[#\s_]*$"
+)
+
+
+def _labels(stage: Stage) -> str:
+    # Where Python frames are events, a "Call stack" argument only repeats their `def` lines.
+    # Old layouts have no such events, and their stacks hold the running lines, innermost first.
+    return rf"""
+    WITH frames AS (
+        SELECT label_id, regexp_extract(text, {_FRAME}, ['file', 'line', 'function']) AS f, depth
+        FROM (
+            SELECT label_id, name AS text, 0 AS depth FROM names WHERE kind = 'python'
+            UNION ALL
+            SELECT label_id, unnest(stack), generate_subscripts(stack, 1)
+            FROM (SELECT label_id, split(detail, ';') AS stack FROM names
+                  WHERE NOT EXISTS (FROM names WHERE kind = 'python')))
+    ), sources AS (
+        SELECT label_id, arg_min(f.file, depth) AS source_file,
+            arg_min(f.line, depth)::INTEGER AS source_line, min(depth) > 0 AS source_exact,
+            arg_min(f.function, depth) FILTER (f.function NOT IN
+                ('<listcomp>', '<dictcomp>', '<setcomp>', '<genexpr>')) AS source_function
+        FROM frames WHERE {is_user_file("f.file")} GROUP BY label_id
+    ), activities AS (
+        SELECT *, CASE
+            WHEN kind NOT IN ('op', 'annotation', 'python') THEN NULL
+            WHEN name ^@ 'enumerate(Data'
+                OR regexp_matches(name, 'torch/utils/data/dataloader.py\(\d+\): __(next|iter)__$')
+                OR regexp_matches(if(kind = 'python', source_function, name), {literal(_INPUT)})
+                THEN 'input'
+            WHEN name = 'Python GC' OR name = '<built-in function collect>' THEN 'gc'
+            WHEN name LIKE '%(dynamo_timed)'
+                OR name IN ('entire_frame_compile', 'backend_compile', 'inductor_compile')
+                THEN 'compile'
+            WHEN name ^@ 'gloo:' OR name ^@ 'mpi:' THEN 'communication'
+            WHEN regexp_matches(name,
+                'torch/profiler/profiler.py\(\d+\): (step|start|stop|__enter__|__exit__)$')
+                THEN 'profiler'
+            WHEN name ^@ '## Call CompiledFxGraph' THEN 'operator'
+        END AS activity
+        FROM names LEFT JOIN sources USING (label_id)
+    )
+    SELECT *,
+        CASE WHEN kind <> 'runtime' THEN NULL
+            WHEN name LIKE '%Synchronize%' THEN 'sync'
+            WHEN name LIKE '%Memcpy%' THEN if(name LIKE '%Async%', 'copy', 'blocking_copy')
+            WHEN regexp_matches(name, 'Launch(Cooperative)?Kernel|GraphLaunch') THEN 'launch'
+            WHEN regexp_matches(name, 'Malloc|Free|HostAlloc|MemAlloc|Mem(Create|Map|Unmap|Release)')
+                AND name NOT LIKE '%Async%' THEN 'alloc'
+        END AS call,
+        CASE WHEN activity IN ('input', 'compile') THEN activity
+            WHEN kind = 'annotation' AND name ^@ 'Optimizer.' THEN 'optimizer'
+            WHEN regexp_matches(name, 'torch/autograd/__init__.py\(\d+\): (backward|grad)$')
+                OR name = 'torch::autograd::AccumulateGrad' THEN 'backward'
+        END AS phase,
+        if(kind = 'python' AND name ^@ 'nn.Module: ', name[12:], NULL) AS module,
+        CASE WHEN kind <> 'annotation' THEN NULL
+            WHEN name ^@ 'ProfilerStep#' THEN 'step'
+            WHEN name ^@ 'Optimizer.step#' THEN 'optimizer'
+            WHEN name ^@ 'enumerate(DataLoader)' THEN 'loader'
+        END AS marks,
+        try_cast(regexp_extract(name, '^ProfilerStep#(\d+)$', 1) AS BIGINT) AS step,
+        kind = 'op' AND regexp_matches(name, '^\w+::\w+$|^triton_|cpp_fused') AS primitive,
+        name = 'aten::copy_' AS copies,
+        kind = 'kernel' AND regexp_matches(name, '(?i)nccl|rccl') AS communication,
+        if(kind = 'copy', nullif(regexp_extract(name, '[HDP]to[HDP]'), ''), NULL) AS direction,
+        CASE WHEN kind <> 'copy' THEN NULL WHEN name LIKE '%Pageable%' THEN true
+            WHEN name LIKE '%Pinned%' THEN false END AS pageable
+    FROM activities"""
+
+
+PYTORCH = Dialect("pytorch", _matches, _fields, _labels)

@@ -1,0 +1,41 @@
+"""Tell the user's own Python files from those of Python and of libraries.
+
+Profilers shorten paths against `sys.path`, so `site-packages` is usually not in them and
+libraries must be known by name. An unknown library counts as the user's code.
+"""
+
+import sys
+
+from dltoolkit.database import literal
+
+_LIBRARIES = """
+    PIL IPython _pytest absl accelerate aiter apex bitsandbytes chex click cupy cv2 dask datasets
+    deepspeed dgl diffusers e3nn einops equinox etils fairscale fastai fire flash_attn flashinfer
+    flax fsspec functorch h5py haiku huggingface_hub hydra ignite ipykernel jax jaxlib jinja2
+    joblib keras lightning lightning_fabric lightning_utilities matplotlib ml_dtypes mlflow mpi4py
+    netCDF4 networkx numba numpy omegaconf opt_einsum optax orbax packaging pandas peft pluggy
+    pyarrow pydantic pytorch_lightning ray rich safetensors scipy sklearn sympy tensorboard
+    tensorflow timm tokenizers torch torch_cluster torch_geometric torch_scatter torch_sparse
+    torchaudio torchdata torchdiffeq torchmetrics torchrec torchvision tornado tqdm traitlets
+    transformer_engine transformers triton triton_kernels typer wandb xarray xformers yaml zarr zmq
+"""
+_STANDARD_PACKAGES = """
+    asyncio collections concurrent ctypes email encodings html http importlib json logging
+    multiprocessing pathlib re sqlite3 unittest urllib xml zipfile
+"""
+# Standard modules whose names are likelier to be a user's script than a frame of a training run.
+_AMBIGUOUS = {"code", "profile", "trace", "wave", "chunk", "parser"}
+_SINGLE_FILES = (sys.stdlib_module_names - _AMBIGUOUS) | {"typing_extensions", "torch_guard", "six"}
+
+_INSTALLED = r"(site|dist)-packages[/\\]|[/\\]lib[/\\](python\d|[a-z]+\.py$)|torchinductor_"
+_GENERATED = r"^<(frozen|string|eval_with_key|built-in|__array_function|torch_package|attrs)"
+
+
+def is_user_file(path: str) -> str:
+    """SQL that says whether the SQL expression `path` names a file of the user's."""
+    packages = literal((_LIBRARIES + _STANDARD_PACKAGES).split())
+    files = literal(sorted(f"{name}.py" for name in _SINGLE_FILES))
+    return rf"""NOT (
+        {path} = '' OR regexp_matches({path}, {literal(f"{_INSTALLED}|{_GENERATED}")})
+        OR regexp_extract({path}, '^([^/\\]+)[/\\]', 1) IN (SELECT unnest({packages}))
+        OR {path} IN (SELECT unnest({files})))"""
