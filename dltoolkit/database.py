@@ -83,6 +83,6 @@ def rows(db: Connection, select: str) -> list[Row]:
 
 
 def scalar(db: Connection, select: str) -> Any:
-    """The first value of a result, or None if it has no rows."""
-    row = db.execute(select).fetchone()
-    return row[0] if row else None
+    """The first value of a one-row result, or None if it has no rows."""
+    found = db.execute(select).fetchall()
+    return found[0][0] if found else None

@@ -1,5 +1,7 @@
 """Every refusal is one of these. Its message names the file, the fault and the next step."""
 
+from collections.abc import Iterable
+
 
 class DLToolkitError(Exception):
     """Base of the errors that DLToolkit raises on purpose."""
@@ -7,6 +9,10 @@ class DLToolkitError(Exception):
 
 class TraceError(DLToolkitError):
     """An input is missing, unreadable, damaged or not a trace."""
+
+
+class ForeignFileError(TraceError):
+    """A readable file that is not a timeline. In a folder it is passed over."""
 
 
 class StoreError(DLToolkitError):
@@ -22,3 +28,11 @@ def reason(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known word, if one is close."""
+    import difflib
+
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

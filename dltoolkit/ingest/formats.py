@@ -2,21 +2,26 @@
 
 import importlib
 import re
-from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol, cast
 
-from dltoolkit.errors import TraceError
+from dltoolkit.errors import ForeignFileError
 from dltoolkit.ingest.source import Source, open_source
 from dltoolkit.ingest.stage import Stage
 
 SNIFF_BYTES = 1 << 16
 
-_READERS = {"chrome-json": "chrome"}
+_READERS = {"chrome-json": "chrome", "xplane": "xplane", "perfetto": "perfetto"}
 _EXECUTION_TRACE = re.compile(rb'\A\s*\{\s*"schema"\s*:.*?"nodes"\s*:', re.DOTALL)
 
 
-class ForeignFileError(TraceError):
-    """A readable file that is not a timeline. In a folder it is passed over."""
+class Reader(Protocol):
+    """The package of a format."""
+
+    def read(self, source: Source, stage: Stage) -> None: ...
+
+    def recognizes(self, head: bytes) -> bool:
+        """Whether a file that starts so has this format. Only binary formats are asked."""
 
 
 def detect(path: Path) -> str:
@@ -30,6 +35,10 @@ def detect(path: Path) -> str:
             f"{path}: is a PyTorch execution trace, an operator graph without times. "
             "Give the profiler's trace instead."
         )
+    if head[:1] == b"\n":  # The first field's tag in both binary formats, or a blank line of JSON.
+        for format_ in ("xplane", "perfetto"):
+            if reader(format_).recognizes(head):
+                return format_
     if re.match(rb'\s*(\{\s*["}]|\[\s*[{\]])', head):
         return "chrome-json"
     raise ForeignFileError(
@@ -38,8 +47,6 @@ def detect(path: Path) -> str:
     )
 
 
-def reader(format_: str) -> Callable[[Source, Stage], None]:
+def reader(format_: str) -> Reader:
     """Readers are imported when needed, since each brings its own libraries."""
-    read: Callable[[Source, Stage], None]
-    read = importlib.import_module(f"dltoolkit.ingest.{_READERS[format_]}").read
-    return read
+    return cast(Reader, importlib.import_module(f"dltoolkit.ingest.{_READERS[format_]}"))

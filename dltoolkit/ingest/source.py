@@ -28,7 +28,7 @@ class Source:
         """The next `size` bytes; fewer only at the end."""
         try:
             data: bytes = self._stream.read(size)
-        except (OSError, EOFError, isal_zlib.error) as error:
+        except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
             raise TraceError(f"{self.path}: cannot be read: {reason(error)}.") from error
         position = self._file.tell()
         self._advance(position - self._reported)

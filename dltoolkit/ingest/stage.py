@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dltoolkit.database import Connection, conform, empty, literal, read_parquet
-from dltoolkit.errors import TraceError
+from dltoolkit.errors import ForeignFileError, TraceError
 from dltoolkit.resources import Resources
 
 _THREAD = {"pid": "BIGINT", "tid": "BIGINT"}
@@ -15,7 +15,8 @@ _THREAD = {"pid": "BIGINT", "tid": "BIGINT"}
 # Columns that a reader leaves out are NULL.
 STAGED: dict[str, dict[str, str]] = {
     # Slices nest by time within a (pid, tid), so a track that is no thread needs a tid of its
-    # own. `dur_ns` is 0 for an instant and NULL for a slice that never ended. `args` is JSON.
+    # own. Ids are unique and count up from 0; gaps cost memory. `dur_ns` is 0 for an instant and
+    # NULL for a slice that never ended, and start plus duration fits 63 bits. `args` is JSON.
     "raw_slices": {"event_id": "BIGINT"}
     | _THREAD
     | {"name": "VARCHAR", "category": "VARCHAR", "start_ns": "BIGINT", "dur_ns": "BIGINT"}
@@ -82,6 +83,9 @@ class Stage:
 
     def refusal(self, message: str) -> TraceError:
         return TraceError(f"{self.label}: {message}")
+
+    def foreign(self, message: str) -> ForeignFileError:
+        return ForeignFileError(f"{self.label}: {message}")
 
     def scratch_file(self, suffix: str) -> Path:
         return self.scratch / f"{next(self._numbers):06}{suffix}"

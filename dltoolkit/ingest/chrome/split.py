@@ -82,7 +82,7 @@ def _read_head(source: Source, stage: Stage) -> tuple[bytes, bytes]:
             except msgspec.DecodeError:
                 continue
             return head, data[match.end() :]
-    raise stage.refusal("is JSON, but not a trace: it has no `traceEvents` array.")
+    raise stage.foreign("is JSON, but not a trace: it has no `traceEvents` array.")
 
 
 def _spool(source: Source, block: bytes, stage: Stage) -> Iterator[tuple[Path, bool]]:

@@ -2,6 +2,8 @@
 
 from dltoolkit.ingest.dialects.base import Dialect
 from dltoolkit.ingest.dialects.pytorch import PYTORCH
+from dltoolkit.ingest.dialects.rocprof import ROCPROF
+from dltoolkit.ingest.dialects.xla import XLA
 from dltoolkit.ingest.stage import Stage
 
 _UNKNOWN = Dialect(
@@ -10,7 +12,7 @@ _UNKNOWN = Dialect(
     fields=lambda _: "SELECT *, 'other' AS kind FROM raw_slices",
     labels=lambda _: "SELECT label_id FROM names",
 )
-DIALECTS = (PYTORCH, _UNKNOWN)
+DIALECTS = (XLA, PYTORCH, ROCPROF, _UNKNOWN)
 
 
 def choose(stage: Stage) -> Dialect:

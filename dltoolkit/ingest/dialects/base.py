@@ -28,7 +28,7 @@ FIELDS = {
     "input_types": "VARCHAR",
 }
 
-# One row for each row of `names` (label_id, kind, name, detail): the distinct values of those
+# One row for each row of `names` (label_id, kind, name, detail, op): the distinct values of those
 # fields, so that patterns are matched once for each name rather than for each event.
 LABELS = {
     "label_id": "INTEGER",

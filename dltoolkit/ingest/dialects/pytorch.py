@@ -120,7 +120,7 @@ def _labels(stage: Stage) -> str:
             WHEN name LIKE '%Synchronize%' THEN 'sync'
             WHEN name LIKE '%Memcpy%' THEN if(name LIKE '%Async%', 'copy', 'blocking_copy')
             WHEN regexp_matches(name, 'Launch(Cooperative)?Kernel|GraphLaunch') THEN 'launch'
-            WHEN regexp_matches(name, 'Malloc|Free|HostAlloc|MemAlloc|Mem(Create|Map|Unmap|Release)')
+            WHEN regexp_matches(name, 'Malloc|Free|HostAlloc|Mem(Alloc|Create|Map|Unmap|Release)')
                 AND name NOT LIKE '%Async%' THEN 'alloc'
         END AS call,
         CASE WHEN activity IN ('input', 'compile') THEN activity

@@ -1,10 +1,10 @@
-"""Containment of intervals, in NumPy. In a forest of n rows, the index n stands for "none"."""
+"""Containment and look-up of intervals. A forest is an array of parent rows."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+from dltoolkit.ingest.arrays import NONE, Flags, Ints, take
+
+FOREVER = np.iinfo(np.int64).max
 
 
 def find_parents(first: Flags, end: Ints, need: Ints) -> Ints:
@@ -12,13 +12,12 @@ def find_parents(first: Flags, end: Ints, need: Ints) -> Ints:
 
     Rows are sorted by track and start, and `first` marks each track's first row. A row's `need`
     is at most its `end`, or else is just past its start. Each row tries the one before it, then
-    adopts that one's guess, so the distances double. The result has n + 1 entries.
+    adopts that one's guess, so the distances double.
     """
-    n = len(end)
-    end = np.append(end, np.iinfo(np.int64).max)
-    parent = np.arange(-1, n)
-    parent[np.append(first, True)] = n
-    todo = np.flatnonzero(end[parent[:n]] < need)
+    end = np.append(end, FOREVER)  # At index NONE, where every search stops.
+    parent = np.arange(-1, len(need) - 1, dtype=np.int32)
+    parent[first] = NONE
+    todo = np.flatnonzero(end[parent] < need)
     while len(todo):
         parent[todo] = guess = parent[parent[todo]]
         todo = todo[end[guess] < need[todo]]
@@ -26,34 +25,57 @@ def find_parents(first: Flags, end: Ints, need: Ints) -> Ints:
 
 
 def nearest(parent: Ints, marked: Flags) -> Ints:
-    """The closest marked row among each row and its ancestors; n + 1 entries."""
-    n = len(marked)
+    """The closest marked row among each row and its ancestors."""
     if not marked.any():
-        return np.full(n + 1, n)
-    up = np.where(np.append(marked, True), np.arange(n + 1), parent)
-    while not np.array_equal(up, further := up[up]):
+        return np.broadcast_to(np.int32(NONE), len(marked))
+    up = np.append(np.where(marked, np.arange(len(marked), dtype=np.int32), parent), np.int32(NONE))
+    while not np.array_equal(up, further := up.take(up)):
         up = further
-    return up
+    return up[:-1]
 
 
 def outermost(parent: Ints, marked: Flags) -> Ints:
-    """The farthest marked row among each row and its ancestors; n + 1 entries."""
-    n = len(marked)
-    return nearest(parent, marked & (nearest(parent, marked)[parent[:n]] == n))
+    """The farthest marked row among each row and its ancestors."""
+    return nearest(parent, marked & (take(nearest(parent, marked), parent) == NONE))
+
+
+def climb(parent: Ints, end: Ints, rows: Ints, times: Ints) -> Ints:
+    """The first of each row and its ancestors that ends after its time."""
+    rows = rows.copy()
+    todo = np.flatnonzero(take(end, rows, FOREVER) <= times)
+    while len(todo):
+        rows[todo] = parent[rows[todo]]
+        todo = todo[take(end, rows[todo], FOREVER) <= times[todo]]
+    return rows
 
 
 def running_at(start: Ints, end: Ints, times: Ints) -> Ints:
-    """For each time, the last interval to start among those that are open; -1 if none is.
+    """For each time, the last interval to start among those that are open.
 
     Intervals are sorted by start. They need not nest.
     """
-    n = len(start)
-    parent = find_parents(np.arange(n) == 0, end, end)
-    guess = np.searchsorted(start, times, side="right") - 1
-    guess[guess < 0] = n
-    end = np.append(end, np.iinfo(np.int64).max)
-    todo = np.flatnonzero(end[guess] <= times)
-    while len(todo):
-        guess[todo] = parent[guess[todo]]
-        todo = todo[end[guess[todo]] <= times[todo]]
-    return np.where(guess == n, -1, guess)
+    parent = find_parents(np.arange(len(start)) == 0, end, end)
+    return climb(parent, end, np.searchsorted(start, times, side="right") - 1, times)
+
+
+def pack(major: Ints, minor: Ints) -> Ints:
+    """One integer that sorts as the pair does."""
+    if not len(major):
+        return major
+    if (_width(major) * _width(minor)).bit_length() > 62:
+        major, minor = (np.unique(column, return_inverse=True)[1] for column in (major, minor))
+    packed: Ints = (major - major.min()).astype(np.int64) * _width(minor) + (minor - minor.min())
+    return packed
+
+
+def _width(values: Ints) -> int:
+    return int(values.max()) - int(values.min()) + 1
+
+
+def last_before(keys: Ints, times: Ints, wanted_keys: Ints, wanted_times: Ints) -> Ints:
+    """For each wanted key and time, the last row with that key at or before that time."""
+    packed = pack(np.concatenate([keys, wanted_keys]), np.concatenate([times, wanted_times]))
+    have, wanted = packed[: len(keys)], packed[len(keys) :]
+    order = np.argsort(have, kind="stable")
+    rows = take(order, np.searchsorted(have[order], wanted, side="right") - 1)
+    return np.where((rows != NONE) & (take(keys, rows) == wanted_keys), rows, NONE)

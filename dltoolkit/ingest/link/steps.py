@@ -1,68 +1,70 @@
 """Find each rank's steps: from its markers, or else from what repeats."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from dltoolkit.database import Connection, rows
-from dltoolkit.ingest.link.arrays import NONE, fetch, insert
-from dltoolkit.ingest.link.intervals import Ints
+from dltoolkit.ingest.arrays import Ints, take
+from dltoolkit.ingest.link.intervals import running_at
+from dltoolkit.ingest.link.slices import Slices
+from dltoolkit.ingest.link.threads import MAIN
 
 MAX_ANCHORS_PER_STEP = 4
 MIN_OPS_PER_STEP = 8
 
-# Markers are taken from the one thread that has most, a host thread if there is any. Markers
-# inside markers are dropped, and numbers that repeat are replaced.
-_MARKED = f"""
-CREATE TABLE found_steps AS
-WITH markers AS (
-    SELECT coalesce(rank, {NONE}) AS rank, pid, tid, kind, marked_step, start_ns, dur_ns, event_id,
-        count(*) OVER (PARTITION BY rank, pid, tid) AS siblings
-    FROM slices WHERE marks = 'step' AND dur_ns > 0
-), chosen AS (
-    FROM markers QUALIFY dense_rank() OVER (
-        PARTITION BY rank ORDER BY kind = 'device_annotation', siblings DESC, pid, tid) = 1
-), outer_ AS (
-    FROM chosen QUALIFY coalesce(start_ns + dur_ns > max(start_ns + dur_ns) OVER (
-        PARTITION BY rank ORDER BY start_ns, dur_ns DESC, event_id
-        ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), true)
-)
-SELECT rank,
-    if(count(DISTINCT marked_step) FILTER (marked_step >= 0) OVER w = count(*) OVER w,
-        marked_step, row_number() OVER (w ORDER BY start_ns) - 1) AS step,
-    start_ns,
-    least(dur_ns, lead(start_ns) OVER (w ORDER BY start_ns) - start_ns) AS dur_ns,
-    'marker' AS origin
-FROM outer_ WINDOW w AS (PARTITION BY rank)"""
 
-_UNMARKED = f"""
-SELECT coalesce(rank, {NONE}) AS rank, pid, tid FROM thread_roles
-WHERE role = 'main' AND coalesce(rank, {NONE}) NOT IN (SELECT rank FROM found_steps)"""
+@dataclass(frozen=True)
+class RankSteps:
+    """In order, and without overlap."""
 
-_LOOP = """
-SELECT label_id, start_ns, start_ns + dur_ns AS end_ns, kind = 'op' AS op,
-    marks IS NOT DISTINCT FROM 'optimizer' AS optimizer,
-    marks IS NOT DISTINCT FROM 'loader' AS loader
-FROM slices
-WHERE pid = {pid} AND tid = {tid} AND coalesce(rank, -1) = {rank} AND dur_ns IS NOT NULL
-    AND (kind = 'op' OR marks IS NOT NULL)
-ORDER BY start_ns, dur_ns DESC, event_id"""
+    origin: str
+    number: Ints
+    start_ns: Ints
+    end_ns: Ints
+
+    def at(self, times: Ints) -> Ints:
+        return take(self.number, running_at(self.start_ns, self.end_ns, times))
 
 
-def find_steps(db: Connection) -> None:
-    """Create `found_steps`, in which an unstated rank is `NONE`."""
-    db.execute(_MARKED)
-    for thread in rows(db, _UNMARKED):
-        origin, edges = _infer(**fetch(db, _LOOP.format(**thread)))
-        if (count := len(edges) - 1) >= 2:
-            found = {"step": np.arange(count), "start_ns": edges[:-1], "dur_ns": np.diff(edges)}
-            insert(db, "found_steps", found | {"rank": np.full(count, thread["rank"])})
-            db.execute(f"UPDATE found_steps SET origin = '{origin}' WHERE origin IS NULL")
+Steps = dict[int, RankSteps]  # By rank; ranks without steps are absent.
 
 
-def _infer(**loop: Ints) -> tuple[str, Ints]:
-    """What the steps are inferred from, and their edges."""
-    label, start, end = loop["label_id"], loop["start_ns"], loop["end_ns"]
+def find_steps(slices: Slices, roles: Ints) -> Steps:
+    markers = np.flatnonzero(slices.have("marks", "step") & (slices.dur_ns > 0))
+    steps = {
+        int(rank): _marked(slices, markers[slices.rank[markers] == rank])
+        for rank in np.unique(slices.rank[markers])
+    }
+    ranks = slices.tracks.numbers("rank")
+    for track in np.flatnonzero(roles == MAIN):
+        if ranks[track] not in steps:
+            loop = (slices.track == track) & (slices.have("kind", "op") | slices.have("marks"))
+            origin, edges = _infer(slices, np.flatnonzero(loop))
+            if len(edges) > 2:
+                numbers = np.arange(len(edges) - 1)
+                steps[int(ranks[track])] = RankSteps(origin, numbers, edges[:-1], edges[1:])
+    return steps
+
+
+def _marked(slices: Slices, markers: Ints) -> RankSteps:
+    """Markers count on the one thread that has most, which is a host thread if any has some."""
+    on_host = ~slices.labels.test("kind", "device_annotation")[slices.label[markers]]
+    markers = markers[on_host] if on_host.any() else markers
+    markers = markers[slices.track[markers] == np.bincount(slices.track[markers]).argmax()]
+    reach = np.maximum.accumulate(slices.end_ns[markers])
+    markers = markers[np.append(True, reach[1:] > reach[:-1])]  # Not those inside another.
+    numbers = slices.labels.numbers("step")[slices.label[markers]]
+    if numbers.min() < 0 or len(np.unique(numbers)) < len(numbers):
+        numbers = np.arange(len(markers))
+    start, end = slices.start_ns[markers], slices.end_ns[markers]
+    return RankSteps("marker", numbers, start, np.minimum(end, np.append(start[1:], end[-1])))
+
+
+def _infer(slices: Slices, rows: Ints) -> tuple[str, Ints]:
+    """What a thread's steps are inferred from, and their edges."""
+    label, start, end = slices.label[rows], slices.start_ns[rows], slices.end_ns[rows]
     for origin in ("optimizer", "loader"):
-        anchors = np.flatnonzero(loop[origin])
+        anchors = np.flatnonzero(slices.labels.test("marks", origin)[label])
         if len(anchors) < 2:
             continue
         # Wrappers nest their markers, and a step may use several optimizers or loaders.
@@ -75,7 +77,7 @@ def _infer(**loop: Ints) -> tuple[str, Ints]:
             edges = np.append(start[anchors[::per_step]], end.max())
         if len(edges := np.unique(edges)) > 2:
             return origin, edges
-    ops = np.flatnonzero(loop["op"])
+    ops = np.flatnonzero(slices.labels.test("kind", "op")[label])
     period = _exact_period(label[ops])
     if period < MIN_OPS_PER_STEP:
         return "", start[:0]

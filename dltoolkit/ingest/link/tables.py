@@ -1,34 +1,222 @@
-"""The stored tables as SELECTs over the results of linking. `schema` fixes their columns."""
+"""The results of linking as the batches of each stored table."""
 
-from dltoolkit.ingest.link.arrays import NONE
+from collections.abc import Iterator
 
-_SELF = "if(dur_ns IS NULL, NULL, greatest(dur_ns - coalesce(children_ns, 0), 0)) AS self_ns"
+import numpy as np
+import pyarrow as pa
 
-TABLE_SELECTS = {
-    "events": f"""
-        SELECT raw.*, facts.* EXCLUDE (event_id), {_SELF}
-        FROM raw_slices raw JOIN (
-            SELECT event_id, rank, kind, parent_id, children_ns
-            FROM fields JOIN linked USING (event_id) LEFT JOIN children USING (event_id)
-        ) facts USING (event_id)""",
-    "ops": f"""
-        SELECT a.*, {_SELF},
-            coalesce(d.device_ns, if(EXISTS (FROM pairs), 0, NULL)) AS device_ns
-        FROM attributed a LEFT JOIN children USING (event_id)
-        LEFT JOIN (SELECT op_id, sum(dur_ns) AS device_ns FROM device_work GROUP BY op_id) d
-            ON d.op_id = a.event_id
-        WHERE kind = 'op'""",
-    "runtime_calls": "FROM calls",
-    "device_events": "FROM device_work",
-    "host_spans": f"""
-        SELECT nullif(s.rank, {NONE}) AS rank, s.start_ns, s.dur_ns, nullif(s.step, {NONE}) AS step,
-            coalesce(m.activity, 'python') AS activity, m.* EXCLUDE (rank, start_ns, activity)
-        FROM spans s LEFT JOIN marks m ON m.event_id = s.event_id""",
-    "flows": "FROM flows",
-    "steps": f"""
-        SELECT * REPLACE (nullif(rank, {NONE}) AS rank) FROM found_steps ORDER BY rank, start_ns""",
-    "threads": "FROM thread_roles LEFT JOIN raw_threads USING (pid, tid) ORDER BY pid, tid",
-    "counters": "FROM raw_counters",
-    "devices": "FROM raw_devices",
-    "hlo_modules": "FROM raw_hlo_modules",
-}
+from dltoolkit.database import Connection
+from dltoolkit.ingest.arrays import (
+    BATCH_ROWS,
+    NONE,
+    Ints,
+    coded,
+    from_arrow,
+    nullable,
+    stream,
+    strings,
+    take,
+    to_arrow,
+)
+from dltoolkit.ingest.link.attribution import PHASES, Owners
+from dltoolkit.ingest.link.flows import Flows
+from dltoolkit.ingest.link.host import ACTIVITIES, Spans
+from dltoolkit.ingest.link.launches import BLOCKS, Launches
+from dltoolkit.ingest.link.nest import Tree
+from dltoolkit.ingest.link.slices import Slices
+from dltoolkit.ingest.link.steps import Steps
+from dltoolkit.ingest.link.threads import ROLES
+
+Batch = dict[str, pa.Array]
+_CALL_KINDS = ("other", "launch", "copy", "sync", "alloc")
+
+
+def staged(db: Connection, table: str) -> Iterator[Batch]:
+    for batch in stream(db, f"FROM {table}"):
+        yield dict(zip(batch.schema.names, batch.columns, strict=True))
+
+
+def events(db: Connection, s: Slices, tree: Tree) -> Iterator[Batch]:
+    row_of = np.empty(s.event_id.max(initial=0) + 1, np.int32)
+    row_of[s.event_id] = np.arange(len(s), dtype=np.int32)
+    for batch in staged(db, "(SELECT event_id, category, args FROM raw_slices)"):
+        rows = row_of[from_arrow(batch["event_id"])]
+        yield (
+            batch
+            | _event(s, rows)
+            | _labels(s, rows, "kind")
+            | {
+                "parent_id": _ids(s, tree.parent[rows]),
+                "self_ns": nullable(tree.self_ns[rows]),
+            }
+        )
+
+
+def ops(s: Slices, tree: Tree, owners: Owners, launches: Launches) -> Iterator[Batch]:
+    device_ns = np.zeros(len(s) + 1, np.int64)
+    np.add.at(device_ns, take(tree.op, launches.launch), s.dur_ns[launches.work])
+    known = (launches.launch != NONE).any()
+    for rows in _batches(np.flatnonzero(s.have("kind", "op"))):
+        yield (
+            _event(s, rows)
+            | _attribution(s, owners, rows)
+            | {
+                "self_ns": nullable(tree.self_ns[rows]),
+                "top_level": to_arrow(tree.top_level[rows]),
+                "device_ns": to_arrow(device_ns[rows], np.full(len(rows), known)),
+                "input_dims": s.shapes.column("input_dims", s.shape[rows]),
+                "input_types": s.shapes.column("input_types", s.shape[rows]),
+                "forward_id": _ids(s, owners.forward[rows]),
+            }
+        )
+
+
+def runtime_calls(s: Slices, tree: Tree, owners: Owners, launches: Launches) -> Iterator[Batch]:
+    started = np.bincount(launches.launch[launches.launch != NONE], minlength=len(s))
+    kind = np.zeros(len(s.labels), np.int32)
+    for code, name in enumerate(_CALL_KINDS):
+        kind[s.labels.test("call", name, f"blocking_{name}")] = code
+    for rows in _batches(np.flatnonzero(s.have("kind", "runtime"))):
+        yield (
+            _event(s, rows)
+            | _operator(s, tree, rows)
+            | _attribution(s, owners, rows)
+            | {
+                "kind": _words(kind[s.label[rows]], _CALL_KINDS),
+                "blocks": _words(launches.blocks[rows], BLOCKS),
+                "device_events": to_arrow(started[rows]),
+            }
+        )
+
+
+def device_events(s: Slices, tree: Tree, owners: Owners, launches: Launches) -> Iterator[Batch]:
+    any_launch = (launches.launch != NONE).any()
+    for rows, launch in zip(_batches(launches.work), _batches(launches.launch), strict=True):
+        label = s.label[rows]
+
+        def own(column: str, rows: Ints = rows, label: Ints = label, call: Ints = launch) -> Ints:
+            return np.where(s.labels.test(column)[label], rows, call)
+
+        operator = _operator(s, tree, launch)
+        if (named := s.labels.test("op")[label]).any():  # The event names its operator itself.
+            for name in ("op", "top_op"):
+                choices = s.labels.column("op", label), operator[name]
+                operator[name] = _choose(named, *choices)
+        # Where other events have launches, one without was queued before the recording began:
+        # it belongs to no recorded step.
+        yield (
+            _event(s, rows)
+            | operator
+            | _attribution(s, owners, own("source_file"))
+            | {
+                **_labels(s, rows, "kind", "device", "stream", "direction", "pageable"),
+                "step": nullable(take(owners.step, launch if any_launch else rows)),
+                "phase": _words(take(owners.phase, own("phase")), PHASES),
+                "module": _labels(s, take(owners.module, own("module")), "module")["module"],
+                "communication": to_arrow(s.labels.test("communication")[label]),
+                "bytes": nullable(s.bytes[rows]),
+                "launch_id": _ids(s, launch),
+                "launch_ns": to_arrow(take(s.start_ns, launch), launch != NONE),
+                "launch_dur_ns": nullable(take(s.dur_ns, launch)),
+            }
+        )
+
+
+def host_spans(s: Slices, tree: Tree, owners: Owners, ranks: list[Spans]) -> Iterator[Batch]:
+    for spans in ranks:
+        for part in _batches(np.arange(len(spans.event))):
+            rows = spans.event[part]
+            yield (
+                _attribution(s, owners, rows)
+                | _labels(s, rows, "name")
+                | {
+                    "rank": nullable(np.full(len(rows), spans.rank, np.int32)),
+                    "start_ns": to_arrow(spans.start_ns[part]),
+                    "dur_ns": to_arrow(spans.dur_ns[part]),
+                    "activity": _words(spans.activity[part], ACTIVITIES),
+                    "event_id": _ids(s, rows),
+                    "event_dur_ns": nullable(take(s.dur_ns, rows)),
+                    "top_op": _labels(s, take(tree.top_op, rows), "name")["name"],
+                    "step": nullable(spans.step[part]),
+                }
+            )
+
+
+def flows(s: Slices, links: Flows) -> Iterator[Batch]:
+    for part in _batches(np.arange(len(links.record))):
+        yield {
+            "from_id": _ids(s, links.source[part]),
+            "to_id": _ids(s, links.target[part]),
+            "category": links.records.column("category", links.record[part]),
+        }
+
+
+def steps(by_rank: Steps) -> Iterator[Batch]:
+    for rank, found in sorted(by_rank.items()):
+        count = len(found.number)
+        yield {
+            "rank": nullable(np.full(count, rank, np.int32)),
+            "step": to_arrow(found.number),
+            "start_ns": to_arrow(found.start_ns),
+            "dur_ns": to_arrow(found.end_ns - found.start_ns),
+            "origin": _words(np.zeros(count, np.int32), (found.origin,)),
+        }
+
+
+def threads(db: Connection, s: Slices, roles: Ints) -> Iterator[Batch]:
+    tracks = s.tracks.table.append_column("role", _words(roles, ROLES).dictionary_decode())
+    db.register("track_stream", tracks.__arrow_c_stream__())
+    db.execute("CREATE TABLE tracks AS FROM track_stream")
+    return staged(db, "tracks LEFT JOIN raw_threads USING (pid, tid) ORDER BY pid, tid")
+
+
+def _batches(rows: Ints) -> list[Ints]:
+    return [rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS)]
+
+
+def _ids(s: Slices, rows: Ints) -> pa.Array:
+    return nullable(take(s.event_id, rows))
+
+
+def _words(codes: Ints, words: tuple[str, ...]) -> pa.Array:
+    return coded(codes, strings(list(words)))
+
+
+def _labels(s: Slices, rows: Ints, *columns: str) -> Batch:
+    label = take(s.label, rows)
+    return {column: s.labels.column(column, label) for column in columns}
+
+
+def _choose(first: np.typing.NDArray[np.bool_], this: pa.Array, that: pa.Array) -> pa.Array:
+    both = pa.concat_arrays([this.dictionary_decode(), that.dictionary_decode()])
+    return both.take(to_arrow(np.arange(len(first)) + np.where(first, 0, len(first))))
+
+
+def _event(s: Slices, rows: Ints) -> Batch:
+    track = s.track[rows]
+    return {
+        **{column: s.tracks.column(column, track) for column in ("rank", "pid", "tid")},
+        **_labels(s, rows, "name"),
+        "event_id": to_arrow(s.event_id[rows]),
+        "start_ns": to_arrow(s.start_ns[rows]),
+        "dur_ns": nullable(s.dur_ns[rows]),
+    }
+
+
+def _operator(s: Slices, tree: Tree, rows: Ints) -> Batch:
+    op = take(tree.op, rows)
+    return {
+        "op": _labels(s, op, "name")["name"],
+        "op_id": _ids(s, op),
+        "top_op": _labels(s, take(tree.top_op, rows), "name")["name"],
+    }
+
+
+def _attribution(s: Slices, owners: Owners, rows: Ints) -> Batch:
+    return {
+        "step": nullable(take(owners.step, rows)),
+        "phase": _words(take(owners.phase, rows), PHASES),
+        **_labels(s, take(owners.module, rows), "module"),
+        **_labels(s, take(owners.source, rows), "source_file", "source_line", "source_exact"),
+        **_labels(s, take(owners.function, rows), "source_function"),
+    }

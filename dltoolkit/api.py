@@ -1,0 +1,173 @@
+"""The Python interface: open a run, query it, analyze it, store it."""
+
+import contextlib
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from dltoolkit import cache, library, progress, store
+from dltoolkit.catalog import Catalog
+from dltoolkit.errors import StoreError, reason
+from dltoolkit.ingest.discover import Plan, discover
+from dltoolkit.ingest.run import ingest_run
+from dltoolkit.ingest.stage import Options
+from dltoolkit.store import StoredRun
+
+if TYPE_CHECKING:
+    import duckdb
+    import polars as pl
+
+PathLike = str | os.PathLike[str]
+
+
+class Run:
+    """An opened run, or all the runs of a store. Made by `dltoolkit.open`."""
+
+    def __init__(self, label: str, runs: list[StoredRun], cleanup: contextlib.ExitStack) -> None:
+        self._label = label
+        self._catalog = Catalog(runs)
+        self._cleanup = cleanup
+        cleanup.callback(self._catalog.close)
+
+    @property
+    def run_ids(self) -> list[str]:
+        """The runs that the tables hold."""
+        return [run.manifest.run_id for run in self._catalog.runs]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What was repaired, lost or left out when the files were read."""
+        found = [warning for run in self._catalog.runs for warning in run.manifest.warnings]
+        traces = self._catalog.rows("SELECT path, warnings FROM traces ORDER BY rank, path")
+        files: dict[str, list[str]] = {}
+        for trace in traces:
+            for warning in trace["warnings"]:
+                files.setdefault(warning, []).append(os.path.basename(trace["path"]))
+        for warning, names in files.items():
+            others = f" and {len(names) - 1} more" if names[1:] else ""
+            found.append(f"{names[0]}{others}: {warning}" if traces[1:] else warning)
+        return found
+
+    def sql(self, sql: str) -> "pl.DataFrame":
+        """The result of any DuckDB SQL over the tables and the queries."""
+        import polars as pl
+
+        with self._catalog.reading():
+            relation = self._relation(sql)
+            return pl.DataFrame() if relation is None else relation.pl()
+
+    def query(self, name: str, /, **parameters: object) -> "pl.DataFrame":
+        """The result of a query from the library, such as `device/time_by_kernel`."""
+        return self.sql(library.load(name).select(parameters))
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<dltoolkit.Run {self._label}>"
+
+    def _relation(self, sql: str) -> "duckdb.DuckDBPyRelation | None":
+        """None for a statement that has no result."""
+        self._catalog.prepare(sql)
+        return self._catalog.db.sql(sql)
+
+
+def open(
+    path: PathLike,
+    *,
+    run: str | None = None,
+    strict: bool = False,
+    trace_processor: PathLike | None = None,
+    show_progress: bool = False,
+) -> Run:
+    """Open a trace file, a folder that holds one run, or a store.
+
+    `run` picks one run of a store. `strict` refuses a damaged file instead of repairing it.
+    `trace_processor` names Perfetto's program of that name, to read with it instead.
+    """
+    path = Path(path).expanduser()
+    cleanup = contextlib.ExitStack()
+    if store.is_store(path):
+        runs = store.read_runs(path.absolute())
+    else:
+        with discover(path) as plan:
+            runs = [_cached(plan, _options(strict, trace_processor), show_progress, cleanup)]
+    return Run(str(path), runs if run is None else [_pick(runs, run, path)], cleanup)
+
+
+def ingest(
+    path: PathLike,
+    output: PathLike,
+    *,
+    strict: bool = False,
+    trace_processor: PathLike | None = None,
+    show_progress: bool = False,
+) -> str:
+    """Add a run to the store `output`, which is created if need be, and return the run's id.
+
+    A run that is already there stays as it is. One whose folder has since gained files is replaced.
+    """
+    path, output = Path(path).expanduser(), Path(output).expanduser().absolute()
+    if store.is_store(path):
+        raise StoreError(f"{path}: is already a store. Give a trace file or a folder of them.")
+    with discover(path) as plan:
+        earlier = store.read_runs(output) if store.is_store(output) else []
+        same = next((run for run in earlier if run.manifest.run_id == plan.run_id), None)
+        if same and same.is_whole():
+            return plan.run_id
+        with store.adding_run(output, plan.run_id) as folder:
+            _read(plan, folder, _options(strict, trace_processor), show_progress)
+            if same:
+                store.remove(same.folder, output)
+    fingerprints = {file.fingerprint for file in plan.inputs}
+    for run in earlier:
+        if run.manifest.source == plan.source and set(run.manifest.fingerprints) < fingerprints:
+            store.remove(run.folder, output)
+    return plan.run_id
+
+
+def _options(strict: bool, trace_processor: PathLike | None) -> Options:
+    return Options(strict, None if trace_processor is None else os.fspath(trace_processor))
+
+
+def _read(plan: Plan, folder: Path, options: Options, show_progress: bool) -> None:
+    total = sum(file.path.stat().st_size for file in plan.inputs)
+    with progress.reading(total, show_progress) as advance:
+        ingest_run(plan, folder, options, advance)
+
+
+def _cached(
+    plan: Plan, options: Options, show_progress: bool, cleanup: contextlib.ExitStack
+) -> StoredRun:
+    try:
+        return cache.fetch(
+            ascii((plan.run_id, plan.warnings, options)),
+            lambda folder: _read(plan, folder, options, show_progress),
+        )
+    except OSError as error:
+        warning = (
+            f"The cache in {cache.folder()} cannot be written ({reason(error)}), so every command "
+            "reads the trace again. Set DLTOOLKIT_CACHE_DIR to a folder of yours."
+        )
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dltoolkit-")))
+    _read(replace(plan, warnings=[*plan.warnings, warning]), folder, options, show_progress)
+    return store.read_run(folder)
+
+
+def _pick(runs: list[StoredRun], wanted: str, path: Path) -> StoredRun:
+    """The run with this id, or the only one whose id starts so."""
+    ids = {run.manifest.run_id: run for run in runs}
+    matches = [wanted] if wanted in ids else [name for name in ids if name.startswith(wanted)]
+    if len(matches) != 1:
+        listed = "".join(f"\n  {name}" for name in list(matches or ids)[:20])
+        fault = "several runs that start with" if matches else "no run"
+        raise StoreError(f"{path}: has {fault} {wanted!r}. Its runs:{listed}")
+    return ids[matches[0]]

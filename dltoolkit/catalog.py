@@ -1,0 +1,93 @@
+"""A database over stored runs, in which every table and every query is a view.
+
+Views are defined when SQL first names them: defining all of them takes longer than most queries.
+"""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from dltoolkit import database, library
+from dltoolkit.database import Row
+from dltoolkit.errors import QueryError, StoreError, reason
+from dltoolkit.resources import Resources
+from dltoolkit.schema import TABLES
+from dltoolkit.store import StoredRun
+
+_LISTING = {"show", "information_schema", "duckdb_tables", "duckdb_views", "duckdb_columns"}
+
+
+def names_in(sql: str) -> set[str]:
+    """Every word of the SQL. A word that is no table costs nothing, so no parser is needed."""
+    return set(re.findall(r"\w+", sql.lower()))
+
+
+def lists_tables(sql: str) -> bool:
+    return bool(names_in(sql) & _LISTING)
+
+
+class Catalog:
+    def __init__(self, runs: Sequence[StoredRun]) -> None:
+        self.runs = runs
+        self._spill = tempfile.TemporaryDirectory(prefix="dltoolkit-")
+        self.db = database.connect(Resources(), Path(self._spill.name))
+        self._defined: set[str] = set()
+
+    def close(self) -> None:
+        self.db.close()
+        self._spill.cleanup()
+
+    def rows(self, select: str) -> list[Row]:
+        """The result of the project's own SQL."""
+        with self.reading():
+            self.prepare(select)
+            return database.rows(self.db, select)
+
+    def scalar(self, select: str) -> Any:
+        return next((value for row in self.rows(select) for value in row.values()), None)
+
+    def prepare(self, sql: str) -> None:
+        """Define the tables and queries that the SQL names."""
+        known = TABLES.keys() | library.paths().keys()
+        named = known & names_in(sql)
+        for name in sorted(named):
+            self._define(name)
+        if lists_tables(sql):
+            for name in sorted(known - named):
+                self._define(name)
+
+    def _define(self, name: str) -> None:
+        if name in self._defined:
+            return
+        if name in TABLES:
+            files = [path for run in self.runs for path in run.files(name)]
+            kind = "VIEW"
+            select = f"FROM {database.read_parquet(files)}" if files else ""
+            select = select or database.empty(TABLES[name].types)
+        else:
+            query = library.load(name)
+            for needed in query.reads:
+                self._define(needed)
+            kind, select = "TABLE" if query.cached else "VIEW", query.select()
+        self.db.execute(f"CREATE {kind} {name} AS {select}")
+        self._defined.add(name)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turns a database error into one of ours, and blames the store if it is damaged."""
+        try:
+            yield
+        except duckdb.InterruptException:
+            raise KeyboardInterrupt from None
+        except duckdb.Error as error:
+            for run in self.runs:
+                if not run.is_whole():
+                    raise StoreError(
+                        f"{run.folder}: is damaged: {reason(error)}. Ingest the run again."
+                    ) from error
+            raise QueryError(f"SQL failed. {str(error).strip()}") from error

@@ -1,0 +1,96 @@
+"""Whose work each slice is: its step, phase, module and source. Backward goes to its forward."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dltoolkit.ingest.arrays import NONE, Flags, Ints, take
+from dltoolkit.ingest.link.flows import Flows
+from dltoolkit.ingest.link.intervals import last_before, nearest, pack
+from dltoolkit.ingest.link.nest import Tree
+from dltoolkit.ingest.link.slices import Slices
+from dltoolkit.ingest.link.steps import Steps
+
+PHASES = ("forward", "backward", "optimizer", "input", "compile")
+
+
+@dataclass(frozen=True)
+class Owners:
+    """For each slice, its step, its index in `PHASES`, and the slices that give it the rest."""
+
+    step: Ints
+    phase: Ints
+    forward: Ints
+    module: Ints
+    source: Ints
+    function: Ints  # The source again, or the function around it if that is a comprehension.
+
+
+def attribute(slices: Slices, tree: Tree, flows: Flows, steps: Steps) -> Owners:
+    # The engine's wrapper and the node inside it are both marked; the wrapper stands for both.
+    node = nearest(tree.parent, slices.backward & ~take(slices.backward, tree.parent, False))
+    forward = take(_forward_ops(slices, node, flows), node)
+
+    source = nearest(tree.parent, slices.have("source_file"))
+    function = nearest(tree.parent, slices.have("source_function"))
+    module = nearest(tree.parent, slices.have("module"))
+    # User code that runs inside a node (a custom backward, a checkpoint's recomputation) keeps
+    # its own source. A frame around a node only says who called `backward()`.
+    source_giver = _giver(forward, source > node, source)
+    return Owners(
+        step=_steps(slices, steps),
+        phase=_phases(slices, tree, node),
+        forward=forward,
+        module=module[_giver(forward, module > node, module)],
+        source=source[source_giver],
+        function=function[source_giver],
+    )
+
+
+def _forward_ops(slices: Slices, node: Ints, flows: Flows) -> Ints:
+    """At each backward node's row, the operator that made the node."""
+    forward = np.full(len(slices), NONE, np.int32)
+    numbered = slices.sequence != NONE
+    # Several operators may share a sequence number: the last to start made the node.
+    ops = np.flatnonzero(numbered & ~slices.backward)
+    nodes = np.flatnonzero(numbered & slices.backward)
+    both = np.concatenate([ops, nodes])
+    key = pack(slices.tracks.numbers("pid")[slices.track[both]], slices.sequence[both])
+    start = slices.start_ns
+    found = last_before(key[: len(ops)], start[ops], key[len(ops) :], start[nodes] - 1)
+    forward[node[nodes]] = take(ops, found)
+    # Each thread numbers its own operators, so a recorded flow is better evidence.
+    source, target = flows.source, flows.target
+    real = (node[target] != NONE) & numbered[target] & (start[source] < start[node[target]])
+    real &= slices.sequence[source] == slices.sequence[target]
+    forward[node[target[real]]] = source[real]
+    return forward
+
+
+def _giver(forward: Ints, has_own: Flags, value: Ints) -> Ints:
+    """The row whose `value` each row takes. A higher derivative goes back through several."""
+    own = np.arange(len(forward), dtype=np.int32)
+    if (value == NONE).all():
+        return own
+    giver = nearest(forward, has_own | (forward == NONE))
+    return np.where(value[giver] == NONE, own, giver)
+
+
+def _phases(slices: Slices, tree: Tree, node: Ints) -> Ints:
+    of_label = np.zeros(len(slices.labels), np.int8)
+    for code, name in enumerate(PHASES):
+        of_label[slices.labels.test("phase", name)] = code
+    own = of_label.take(slices.label)
+    phase = take(own, nearest(tree.parent, slices.have("phase")), 0)
+    phase[node != NONE] = PHASES.index("backward")
+    claimed = take(own, tree.region, 0)
+    return np.where(claimed > 0, claimed, phase)
+
+
+def _steps(slices: Slices, steps: Steps) -> Ints:
+    """The step in which each slice starts, whatever its thread."""
+    found = np.full(len(slices), NONE)
+    for rank, rank_steps in steps.items():
+        mine = slices.rank == rank
+        found[mine] = rank_steps.at(slices.start_ns[mine])
+    return found

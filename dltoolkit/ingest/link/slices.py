@@ -1,0 +1,137 @@
+"""Apply a dialect, and load every slice as integer columns sorted by track and time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dltoolkit.database import conform, literal
+from dltoolkit.ingest.arrays import NONE, Flags, Ints, from_arrow, stream, to_arrow
+from dltoolkit.ingest.dialects.base import FIELDS, LABELS, Dialect
+from dltoolkit.ingest.link.dictionary import Dictionary, Distinct
+from dltoolkit.ingest.link.intervals import pack
+from dltoolkit.ingest.stage import Stage
+
+DEVICE_KINDS = ("kernel", "copy", "memset")
+
+_GROUPS = {
+    "label": ("kind", "name", "detail", "op", "step", "device", "stream"),
+    "shape": ("input_dims", "input_types"),
+    "track": ("rank", "pid", "tid"),
+}
+_NUMBERS = ("event_id", "start_ns", "dur_ns", "correlation", "sequence", "bytes", "backward")
+_KEYS = ", ".join(f"hash({', '.join(names)}) AS {group}" for group, names in _GROUPS.items())
+_SELECT = f"""
+SELECT *, {_KEYS} FROM (
+    SELECT * REPLACE (coalesce(rank, {{rank}}) AS rank, coalesce(pid, 0) AS pid,
+        coalesce(tid, 0) AS tid, coalesce(backward, false) AS backward,
+        if(kind IN {DEVICE_KINDS}, device, NULL) AS device,
+        if(kind IN {DEVICE_KINDS}, stream, NULL) AS stream)
+    FROM ({{fields}}))"""
+
+
+@dataclass
+class Slices:
+    """One entry for each slice, with `NONE` where a value is unknown."""
+
+    event_id: Ints
+    start_ns: Ints
+    dur_ns: Ints
+    correlation: Ints
+    sequence: Ints
+    bytes: Ints
+    backward: Flags
+    label: Ints  # A row of `labels`: the dialect's `LABELS` and the fields that they came from.
+    shape: Ints
+    track: Ints
+    labels: Dictionary
+    shapes: Dictionary
+    tracks: Dictionary
+
+    def __len__(self) -> int:
+        return len(self.event_id)
+
+    def have(self, column: str, *values: str) -> Flags:
+        """Which slices' labels pass `Dictionary.test`."""
+        return self.labels.test(column, *values).take(self.label)
+
+    @cached_property
+    def end_ns(self) -> Ints:
+        """An event that never ended is given no length."""
+        return self.start_ns + np.maximum(self.dur_ns, 0)
+
+    @cached_property
+    def rank(self) -> Ints:
+        return self.tracks.numbers("rank").take(self.track)
+
+    @cached_property
+    def untimed(self) -> Flags:
+        """Device records with no usable time. Some producers write these as 0 long, at time 0."""
+        timeless: Flags = (self.dur_ns == NONE) | (self.end_ns == 0)
+        return self.have("kind", *DEVICE_KINDS) & timeless
+
+    def outer_first(self, rows: Ints, key: Ints) -> Ints:
+        """`rows` by `key`. Among equals the longer is first, but a runtime call holds no op."""
+        order = np.argsort(key, kind="stable")
+        rows, key = rows[order], key[order]
+        same = key[1:] == key[:-1]
+        ties = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        tied = rows[ties]
+        op, runtime = (self.labels.test("kind", k)[self.label[tied]] for k in ("op", "runtime"))
+        rules = (self.event_id[tied], op, -self.dur_ns[tied], runtime, key[ties])
+        rows[ties] = tied[np.lexsort(rules)]
+        return rows
+
+
+def load_slices(stage: Stage, dialect: Dialect) -> Slices:
+    fields = conform(stage.db, dialect.fields(stage), FIELDS)
+    select = _SELECT.format(rank=literal(stage.header.rank), fields=fields)
+    distinct = {group: Distinct(group, names) for group, names in _GROUPS.items()}
+    parts: dict[str, list[Ints]] = {name: [] for name in _NUMBERS}
+    for batch in _at_least_one(stage, select):
+        for collector in distinct.values():
+            collector.add(batch)
+        for name, part in parts.items():
+            part.append(from_arrow(batch[name]))
+    columns: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in _NUMBERS}
+    tables = {}
+    for group, collector in distinct.items():
+        columns[group], tables[group] = collector.finish()
+
+    slices = Slices(
+        **columns,
+        labels=Dictionary(_labels(stage, dialect, tables["label"])),
+        shapes=Dictionary(tables["shape"]),
+        tracks=Dictionary(tables["track"]),
+    )
+    order = slices.outer_first(np.arange(len(slices)), pack(slices.track, slices.start_ns))
+    for name in list(columns):
+        setattr(slices, name, columns.pop(name).take(order))
+    return slices
+
+
+def _at_least_one(stage: Stage, select: str) -> Iterator[pa.RecordBatch]:
+    """The batches of the result. A file of counters alone gives one that is empty."""
+    batches = stream(stage.db, select)
+    if (first := next(batches, None)) is None:
+        schema = stage.db.sql(select).to_arrow_table().schema
+        first = pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in schema], schema=schema)
+    yield first
+    yield from batches
+
+
+def _labels(stage: Stage, dialect: Dialect, names: pa.Table) -> pa.Table:
+    db = stage.db
+    numbered = names.append_column("label_id", to_arrow(np.arange(names.num_rows, dtype=np.int32)))
+    # A bare stream spares DuckDB the import of pyarrow's dataset module.
+    db.register("name_stream", numbered.__arrow_c_stream__())
+    db.execute("CREATE TABLE names AS FROM name_stream")
+    labels = conform(db, dialect.labels(stage), LABELS)
+    return db.sql(
+        f"""SELECT n.kind, n.name, n.op, n.device, n.stream, coalesce(n.step, l.step) AS step,
+            l.* EXCLUDE (step)
+        FROM names n LEFT JOIN ({labels}) l USING (label_id) ORDER BY label_id"""
+    ).to_arrow_table()

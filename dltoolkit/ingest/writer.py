@@ -1,0 +1,65 @@
+"""Write a trace's tables as Parquet, in the columns and types that the schema fixes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dltoolkit.ingest.arrays import coded, strings
+from dltoolkit.schema import TABLES
+
+Batch = Mapping[str, pa.Array]
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_TYPES = {
+    "BIGINT": pa.int64(),
+    "UBIGINT": pa.uint64(),
+    "INTEGER": pa.int32(),
+    "DOUBLE": pa.float64(),
+    "BOOLEAN": pa.bool_(),
+    "VARCHAR": _TEXT,
+    "VARCHAR[]": pa.list_(pa.string()),
+    "JSON": pa.json_(),
+    "BLOB": pa.binary(),
+}
+
+
+@dataclass(frozen=True)
+class Writer:
+    folder: Path
+    trace_id: str
+
+    def write(self, table: str, batches: Iterable[Batch]) -> None:
+        """Each batch has every column of the table but `trace_id`, and becomes a row group."""
+        schema = pa.schema({name: _TYPES[type_] for name, type_ in TABLES[table].types.items()})
+        integers = [field.name for field in schema if pa.types.is_signed_integer(field.type)]
+        with (
+            (self.folder / f"{table}.parquet").open("wb") as file,
+            pq.ParquetWriter(
+                file,
+                schema,
+                compression="zstd",
+                compression_level=1,
+                use_dictionary=[field.name for field in schema if field.type == _TEXT],
+                column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+                write_statistics=integers,
+                store_schema=False,
+            ) as parquet,
+        ):
+            for batch in batches:
+                count = len(next(iter(batch.values())))
+                columns = {"trace_id": coded(np.zeros(count, np.int32), strings([self.trace_id]))}
+                columns |= batch
+                arrays = [_as(columns[field.name], field.type) for field in schema]
+                parquet.write_batch(pa.RecordBatch.from_arrays(arrays, schema=schema))
+
+
+def _as(column: pa.Array, type_: pa.DataType) -> pa.Array:
+    if column.type == type_:
+        return column
+    if isinstance(type_, pa.JsonType):
+        return pa.ExtensionArray.from_storage(type_, column)
+    return column.dictionary_encode() if type_ == _TEXT else column.cast(type_)

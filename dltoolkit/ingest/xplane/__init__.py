@@ -1,0 +1,5 @@
+"""Reader of XLA's XPlane format."""
+
+
+def recognizes(head: bytes) -> bool:
+    return False

@@ -1,0 +1,136 @@
+"""A store on disk: plain Parquet, one folder for each run, written atomically.
+
+STORE/dltoolkit.json                             the format version
+STORE/runs/<run_id>/run.json                     the run's manifest
+STORE/runs/<run_id>/<trace_id>/<table>.parquet
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from dltoolkit.errors import StoreError, reason
+from dltoolkit.schema import FORMAT_VERSION, TABLES
+
+MARKER = "dltoolkit.json"
+MANIFEST = "run.json"
+STAGING_PREFIX = ".staging-"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    run_id: str
+    name: str
+    source: str  # The file or folder that was ingested.
+    fingerprints: list[str]  # Of the files in it.
+    trace_ids: list[str]
+    warnings: list[str]  # About the run as a whole; each trace has its own too.
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: Path
+    manifest: Manifest
+
+    def files(self, table: str) -> list[Path]:
+        return [self.folder / trace / f"{table}.parquet" for trace in self.manifest.trace_ids]
+
+    def is_whole(self) -> bool:
+        """Whether every table's file is there, up to Parquet's closing mark."""
+        try:
+            for table in TABLES:
+                for path in self.files(table):
+                    with path.open("rb") as file:
+                        file.seek(-4, os.SEEK_END)
+                        if file.read() != b"PAR1":
+                            return False
+        except OSError:
+            return False
+        return True
+
+
+def is_store(path: Path) -> bool:
+    return os.path.isfile(path / MARKER)
+
+
+def read_runs(store: Path) -> list[StoredRun]:
+    try:
+        version = json.loads((store / MARKER).read_bytes())["format_version"]
+        if version > FORMAT_VERSION:
+            raise StoreError(
+                f"{store}: has format version {version}, and this DLToolkit reads up to "
+                f"{FORMAT_VERSION}. Upgrade it."
+            )
+        return [read_run(path.parent) for path in sorted(store.glob(f"runs/*/{MANIFEST}"))]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise StoreError(
+            f"{store}: the store is damaged or unreadable: {reason(error)}."
+        ) from error
+
+
+def read_run(folder: Path) -> StoredRun:
+    values = json.loads((folder / MANIFEST).read_bytes())
+    return StoredRun(folder, Manifest(**{f.name: values[f.name] for f in fields(Manifest)}))
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST).write_text(json.dumps(asdict(manifest), indent=1))
+
+
+@contextlib.contextmanager
+def staging(parent: Path) -> Iterator[Path]:
+    """A new hidden folder in `parent`. It is removed on exit, unless it was renamed."""
+    folder = parent / f"{STAGING_PREFIX}{uuid.uuid4().hex}"
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def publish(staged: Path, target: Path) -> None:
+    """Rename a finished folder. If another process got there first, its equal copy stays."""
+    try:
+        staged.rename(target)
+    except OSError:
+        if not (target / MANIFEST).exists():
+            raise
+
+
+@contextlib.contextmanager
+def adding_run(store: Path, run_id: str) -> Iterator[Path]:
+    """A folder to write a run into. The store, new or not, changes only if the block succeeds."""
+    created = [folder for folder in (store, *store.parents) if not os.path.lexists(folder)]
+    try:
+        if not is_store(store) and store.exists() and _holds_other_files(store):
+            raise StoreError(f"{store}: exists and is not a store. Give a new or empty folder.")
+        store.mkdir(parents=True, exist_ok=True)
+        with staging(store) as scratch:
+            (scratch / "run").mkdir()
+            yield scratch / "run"
+            if not is_store(store):
+                (scratch / MARKER).write_text(json.dumps({"format_version": FORMAT_VERSION}))
+                (scratch / MARKER).replace(store / MARKER)
+            (store / "runs").mkdir(exist_ok=True)
+            publish(scratch / "run", store / "runs" / run_id)
+    except OSError as error:
+        raise StoreError(f"{store}: cannot be written: {reason(error)}.") from error
+    finally:
+        for folder in created:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # Only if nothing came of it.
+
+
+def _holds_other_files(path: Path) -> bool:
+    return not path.is_dir() or any(not p.name.startswith(STAGING_PREFIX) for p in path.iterdir())
+
+
+def remove(folder: Path, scratch_parent: Path) -> None:
+    """Take a run away at once, so that no reader sees half of it."""
+    with contextlib.suppress(OSError), staging(scratch_parent) as scratch:
+        folder.rename(scratch / "removed")
