@@ -1,15 +1,22 @@
 """Offline analysis of deep-learning profiler traces. `__all__` is the public interface."""
 
-from dltoolkit.api import Run, open
+from dltoolkit.api import Run, ingest_into, open
 from dltoolkit.errors import DLToolkitError, QueryError, StoreError, TraceError
+from dltoolkit.findings import Finding, Skipped, Source
+from dltoolkit.report.report import Report
 from dltoolkit.version import __version__
 
 __all__ = [
     "DLToolkitError",
+    "Finding",
     "QueryError",
+    "Report",
     "Run",
+    "Skipped",
+    "Source",
     "StoreError",
     "TraceError",
     "__version__",
+    "ingest_into",
     "open",
 ]

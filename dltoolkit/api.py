@@ -3,21 +3,27 @@
 import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from dltoolkit import cache, library, progress, store
-from dltoolkit.catalog import Catalog
+from dltoolkit.catalog import Catalog, lists_tables, names_in
 from dltoolkit.errors import StoreError, reason
 from dltoolkit.ingest.discover import Plan, discover
 from dltoolkit.ingest.run import ingest_run
 from dltoolkit.ingest.stage import Options
+from dltoolkit.report.build import summarize
+from dltoolkit.report.report import Report
+from dltoolkit.report.table import findings_select
 from dltoolkit.store import StoredRun
 
 if TYPE_CHECKING:
     import duckdb
     import polars as pl
+
+MAX_LISTED = 20
 
 PathLike = str | os.PathLike[str]
 
@@ -39,28 +45,25 @@ class Run:
     @property
     def warnings(self) -> list[str]:
         """What was repaired, lost or left out when the files were read."""
-        found = [warning for run in self._catalog.runs for warning in run.manifest.warnings]
-        traces = self._catalog.rows("SELECT path, warnings FROM traces ORDER BY rank, path")
-        files: dict[str, list[str]] = {}
-        for trace in traces:
-            for warning in trace["warnings"]:
-                files.setdefault(warning, []).append(os.path.basename(trace["path"]))
-        for warning, names in files.items():
-            others = f" and {len(names) - 1} more" if names[1:] else ""
-            found.append(f"{names[0]}{others}: {warning}" if traces[1:] else warning)
-        return found
+        return self._catalog.warnings()
 
     def sql(self, sql: str) -> "pl.DataFrame":
         """The result of any DuckDB SQL over the tables and the queries."""
         import polars as pl
 
-        with self._catalog.reading():
-            relation = self._relation(sql)
+        with self._result(sql) as relation:
             return pl.DataFrame() if relation is None else relation.pl()
 
     def query(self, name: str, /, **parameters: object) -> "pl.DataFrame":
         """The result of a query from the library, such as `device/time_by_kernel`."""
         return self.sql(library.load(name).select(parameters))
+
+    def analyze(self) -> Report:
+        """The verdict and the findings."""
+        if len(ids := self.run_ids) != 1:
+            listed = "".join(f"\n  {name}" for name in ids[:MAX_LISTED])
+            raise StoreError(f"{self._label}: holds {len(ids)} runs. Pick one with --run:{listed}")
+        return Report(**vars(summarize(self._catalog)))
 
     def close(self) -> None:
         self._cleanup.close()
@@ -74,10 +77,21 @@ class Run:
     def __repr__(self) -> str:
         return f"<dltoolkit.Run {self._label}>"
 
-    def _relation(self, sql: str) -> "duckdb.DuckDBPyRelation | None":
-        """None for a statement that has no result."""
-        self._catalog.prepare(sql)
-        return self._catalog.db.sql(sql)
+    @contextlib.contextmanager
+    def _result(self, sql: str) -> Iterator["duckdb.DuckDBPyRelation | None"]:
+        """The result, to be fetched inside the block; None for a statement that has none."""
+        with self._catalog.reading():
+            if "findings" in names_in(sql) or lists_tables(sql):
+                self._catalog.require("findings", self._findings)
+            self._catalog.prepare(sql)
+            yield self._catalog.db.sql(sql)
+
+    def _findings(self) -> str:
+        summaries = []
+        for run in self._catalog.runs:
+            with contextlib.closing(Catalog([run])) as catalog:
+                summaries.append(summarize(catalog))
+        return findings_select(summaries)
 
 
 def open(
@@ -103,7 +117,7 @@ def open(
     return Run(str(path), runs if run is None else [_pick(runs, run, path)], cleanup)
 
 
-def ingest(
+def ingest_into(
     path: PathLike,
     output: PathLike,
     *,
@@ -167,7 +181,7 @@ def _pick(runs: list[StoredRun], wanted: str, path: Path) -> StoredRun:
     ids = {run.manifest.run_id: run for run in runs}
     matches = [wanted] if wanted in ids else [name for name in ids if name.startswith(wanted)]
     if len(matches) != 1:
-        listed = "".join(f"\n  {name}" for name in list(matches or ids)[:20])
+        listed = "".join(f"\n  {name}" for name in list(matches or ids)[:MAX_LISTED])
         fault = "several runs that start with" if matches else "no run"
         raise StoreError(f"{path}: has {fault} {wanted!r}. Its runs:{listed}")
     return ids[matches[0]]

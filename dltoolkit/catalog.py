@@ -4,9 +4,10 @@ Views are defined when SQL first names them: defining all of them takes longer t
 """
 
 import contextlib
+import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,19 @@ class Catalog:
     def scalar(self, select: str) -> Any:
         return next((value for row in self.rows(select) for value in row.values()), None)
 
+    def warnings(self) -> list[str]:
+        """What was repaired, lost or left out when the files were read."""
+        found = [warning for run in self.runs for warning in run.manifest.warnings]
+        traces = self.rows("SELECT path, warnings FROM traces ORDER BY rank, path")
+        files: dict[str, list[str]] = {}
+        for trace in traces:
+            for warning in trace["warnings"]:
+                files.setdefault(warning, []).append(os.path.basename(trace["path"]))
+        for warning, names in files.items():
+            others = f" and {len(names) - 1} more" if names[1:] else ""
+            found.append(f"{names[0]}{others}: {warning}" if traces[1:] else warning)
+        return found
+
     def prepare(self, sql: str) -> None:
         """Define the tables and queries that the SQL names."""
         known = TABLES.keys() | library.paths().keys()
@@ -60,6 +74,12 @@ class Catalog:
         if lists_tables(sql):
             for name in sorted(known - named):
                 self._define(name)
+
+    def require(self, name: str, select: Callable[[], str]) -> None:
+        """Define a table that is computed outside SQL, unless that has been done."""
+        if name not in self._defined:
+            self.db.execute(f"CREATE TABLE {name} AS {select()}")
+            self._defined.add(name)
 
     def _define(self, name: str) -> None:
         if name in self._defined:

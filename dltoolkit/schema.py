@@ -183,6 +183,7 @@ TABLES: dict[str, Table] = {
     "host_spans": Table(
         "a stretch in which a rank's host did one thing; they tile its time without overlap",
         _RANK
+        | {"span_id": ("BIGINT", "Unique in its trace, and consecutive in time within a rank.")}
         | _TIME
         | {
             "activity": (
@@ -205,3 +206,23 @@ TABLES: dict[str, Table] = {
         | {"proto": ("BLOB", "The serialized `HloProto`.")},
     ),
 }
+
+# Computed when it is first named, so that a store always shows the current rules' findings.
+FINDINGS = Table(
+    "a finding of the report",
+    {
+        "run_id": ("VARCHAR", "Run the row belongs to."),
+        "rule": ("VARCHAR", "Stable id of the rule."),
+        "title": ("VARCHAR", "What is wrong."),
+        "detail": ("VARCHAR", "What was measured."),
+        "fix": ("VARCHAR", "What to change."),
+        "source": ("JSON", "`{file, line, function, exact}`; NULL if the place is unknown."),
+        **{name: column for name, column in ATTRIBUTION.items() if name.startswith("source_")},
+        "rank": ("INTEGER", "The guilty rank; NULL if none stands out."),
+        "saving_ns": ("BIGINT", "Gain per step; NULL for a cost that is paid once."),
+        "saving_bytes": ("BIGINT", "Memory gained; NULL for a finding about time."),
+        "saving_kind": ("VARCHAR", "`bound` (at most this), `model` or `replay`."),
+        "evidence": ("JSON", "The numbers behind it."),
+        "query": ("VARCHAR", "SQL whose first row is the evidence."),
+    },
+)

@@ -1,5 +1,6 @@
 """The results of linking as the batches of each stored table."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -123,7 +124,8 @@ def device_events(s: Slices, tree: Tree, owners: Owners, launches: Launches) -> 
 
 
 def host_spans(s: Slices, tree: Tree, owners: Owners, ranks: list[Spans]) -> Iterator[Batch]:
-    for spans in ranks:
+    offsets = itertools.accumulate((len(spans.event) for spans in ranks), initial=0)
+    for spans, offset in zip(ranks, offsets, strict=False):
         for part in _batches(np.arange(len(spans.event))):
             rows = spans.event[part]
             yield (
@@ -131,6 +133,7 @@ def host_spans(s: Slices, tree: Tree, owners: Owners, ranks: list[Spans]) -> Ite
                 | _labels(s, rows, "name")
                 | {
                     "rank": nullable(np.full(len(rows), spans.rank, np.int32)),
+                    "span_id": to_arrow(part + offset),
                     "start_ns": to_arrow(spans.start_ns[part]),
                     "dur_ns": to_arrow(spans.dur_ns[part]),
                     "activity": _words(spans.activity[part], ACTIVITIES),

@@ -1,0 +1,126 @@
+"""Write a query's result as a table, JSON or CSV. Text from a trace stays text in each."""
+
+import csv
+import re
+import shutil
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import IO, Any
+
+import duckdb
+import msgspec
+
+from dltoolkit.cli.output import complain
+from dltoolkit.wording import printable
+
+TABLE_ROWS = 100
+_FETCH_ROWS = 4096
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_CONTROLS = re.compile("[\x7f-\x9f]")
+
+Relation = duckdb.DuckDBPyRelation
+
+
+class RowFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+def write_rows(relation: Relation, format_: RowFormat, file: IO[str]) -> None:
+    {RowFormat.TABLE: _table, RowFormat.JSON: _json, RowFormat.CSV: _csv}[format_](relation, file)
+
+
+def _rows(relation: Relation) -> Iterator[tuple[Any, ...]]:
+    """The first rows are fetched at once, so that SQL that fails has written nothing."""
+    first = relation.fetchmany(_FETCH_ROWS)
+
+    def rest(rows: list[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+        while rows:
+            yield from rows
+            rows = relation.fetchmany(_FETCH_ROWS)
+
+    return rest(first)
+
+
+def _json(relation: Relation, file: IO[str]) -> None:
+    encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+    names: list[str] = []
+    for name in relation.columns:
+        names.append(f"{name}_{len(names)}" if name in names else name)
+    nested = [
+        name for name, type_ in zip(names, relation.types, strict=True) if str(type_) == "JSON"
+    ]
+    separator = "["
+    for row in _rows(relation):
+        values = dict(zip(names, row, strict=True))
+        values |= {name: _parsed(values[name]) for name in nested if values[name] is not None}
+        text = _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", encode(values).decode())
+        file.write(f"{separator}\n{text}")
+        separator = ","
+    file.write("[]\n" if separator == "[" else "\n]\n")
+
+
+def _parsed(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # DuckDB's JSON may hold NaN, which other readers refuse.
+        return text
+
+
+def _csv(relation: Relation, file: IO[str]) -> None:
+    terminal = file.isatty()
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        text = printable(value) if terminal else value
+        return f"'{text}" if _FORMULA.match(value) else text  # Or a spreadsheet would run it.
+
+    rows = _rows(relation)
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(cell, relation.columns))
+    writer.writerows(map(cell, row) for row in rows)
+
+
+def _table(relation: Relation, file: IO[str]) -> None:
+    """On a terminal, long text is cut and only the first rows are shown."""
+    terminal = file.isatty()
+    rows = (relation.limit(TABLE_ROWS + 1) if terminal else relation).fetchall()
+    shown = rows[:TABLE_ROWS] if terminal else rows
+    lines = [[printable(name) for name in relation.columns]]
+    lines += [[_cell(value) for value in row] for row in shown]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    numeric = [not any(isinstance(row[i], str) for row in shown) for i in range(len(widths))]
+    if terminal:
+        _narrow(widths, [i for i, is_number in enumerate(numeric) if not is_number])
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        cells = (
+            text.rjust(width) if right else _cut(text, width).ljust(width)
+            for text, width, right in zip(line, widths, numeric, strict=True)
+        )
+        file.write("  ".join(cells).rstrip() + "\n")
+    if len(shown) < len(rows):
+        complain(f"only the first {TABLE_ROWS} rows are shown. Use -o FILE for all.", "note")
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "NULL"
+    return (
+        f"{value:.6g}" if isinstance(value, float) and abs(value) < 1e5 else printable(str(value))
+    )
+
+
+def _narrow(widths: list[int], text_columns: list[int], least: int = 16) -> None:
+    room = shutil.get_terminal_size().columns - 2 * (len(widths) - 1)
+    while text_columns and sum(widths) > room:
+        widest = max(text_columns, key=widths.__getitem__)
+        if widths[widest] <= least:
+            return
+        widths[widest] -= 1
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"

@@ -1,0 +1,50 @@
+"""What an analysis says. The fields are the keys of the JSON report."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Source:
+    """A place in the user's code. `exact` is false when the line only locates the function."""
+
+    file: str
+    line: int | None
+    function: str | None
+    exact: bool
+
+    def __str__(self) -> str:
+        place = self.file if self.line is None else f"{self.file}:{self.line}"
+        return f"{place} in {self.function}" if self.function else place
+
+
+def source_of(row: dict[str, Any] | None) -> Source | None:
+    """The place that a row's attribution columns name."""
+    if not row or row["source_file"] is None:
+        return None
+    exact = bool(row["source_exact"])
+    return Source(row["source_file"], row["source_line"], row["source_function"], exact)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    rule: str = ""  # Filled in by the rule that yields it.
+    title: str
+    detail: str
+    fix: str
+    source: Source | None = None
+    rank: int | None = None
+    saving_ns: int | None = None
+    saving_bytes: int | None = None
+    saving_kind: Literal["replay", "model", "bound"] | None = None
+    evidence: dict[str, Any] = field(default_factory=dict)
+    query: str  # Its first row is the evidence.
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A rule that lacked evidence."""
+
+    rule: str
+    reason: str
+    how_to_record: str

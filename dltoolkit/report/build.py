@@ -1,0 +1,76 @@
+"""Put a run's report together."""
+
+from collections import Counter
+
+from dltoolkit import rules
+from dltoolkit.catalog import Catalog
+from dltoolkit.findings import source_of
+from dltoolkit.report import causes
+from dltoolkit.report.cautions import cautions
+from dltoolkit.report.model import Attribution, Cost, Hotspot, Summary
+from dltoolkit.report.phrases import device_word
+from dltoolkit.report.verdict import verdict
+from dltoolkit.rules.subject import Subject
+
+HOTSPOTS = 3
+
+_STEPS = """
+SELECT median(dur_ns) FILTER (role = 'steady')::BIGINT AS step_ns,
+    count(step) FILTER (role <> 'partial') AS steps, (SELECT min(origin) FROM steps) AS origin,
+    (SELECT mode(name) FROM devices SEMI JOIN working_devices USING (trace_id, device)) AS device
+FROM windows"""
+
+
+def summarize(catalog: Catalog) -> Summary:
+    """`catalog` holds one run."""
+    subject = Subject(catalog)
+    findings, skipped = rules.apply(subject)
+    breakdown = _breakdown(subject)
+    steps = catalog.rows(_STEPS)[0]
+    ranks = max(len(subject.paces), 1)
+    window_ns = max(trace["span_ns"] or 0 for trace in subject.traces)
+    hotspots = catalog.rows(f"FROM hotspots ORDER BY per_step_ns DESC LIMIT {HOTSPOTS}")
+    manifest = catalog.runs[0].manifest
+    return Summary(
+        run_id=manifest.run_id,
+        name=manifest.name,
+        device=steps["device"],
+        basis=subject.basis,
+        ranks=ranks,
+        steps=round(steps["steps"] / ranks),
+        step_origin=steps["origin"],
+        verdict=verdict(subject, breakdown, findings, device_word(steps["device"])),
+        step_ns=steps["step_ns"] or window_ns,
+        mean_step_ns=sum(pace["mean_ns"] for pace in subject.paces.values()) // ranks or window_ns,
+        breakdown=breakdown,
+        findings=findings,
+        hotspots=[Hotspot(r["top_op"] or "", source_of(r), r["per_step_ns"]) for r in hotspots],
+        attribution=_attribution(subject),
+        warnings=[*catalog.warnings(), *cautions(subject)],
+        skipped=skipped,
+    )
+
+
+def _breakdown(subject: Subject) -> list[Cost]:
+    totals: Counter[str] = Counter()
+    for row in subject.budget:
+        totals[row["cause"]] += row["per_step_ns"]
+    whole = totals.total()
+    return [
+        Cost(cause, causes.label(cause, subject.basis), ns // len(subject.paces), ns / whole)
+        for cause, ns in totals.most_common()
+        if ns
+    ]
+
+
+def _attribution(subject: Subject) -> Attribution | None:
+    def total(column: str) -> int:
+        return sum(row[column] for row in subject.coverage)
+
+    if subject.basis == "device" and (whole := total("device_ns")):
+        return Attribution(
+            total("op_ns") / whole, total("source_ns") / whole, 1 - total("launched_ns") / whole
+        )
+    if whole := total("host_op_ns"):
+        return Attribution(1.0, total("host_source_ns") / whole, 0.0)
+    return None

@@ -1,0 +1,95 @@
+"""Warnings about how far a report can be trusted."""
+
+from collections.abc import Iterator
+
+from dltoolkit.rules.subject import Subject
+from dltoolkit.wording import duration, percent, ranges
+
+LOST_LAUNCH_SHARE = 0.05
+DISTORTING_SHARE = 0.10
+RUN_AHEAD_RATIO = 1.2
+SKEW_NS = 1_000_000
+
+_DEVICE_PACE = """
+SELECT max(pace_ns) FROM (
+    SELECT (max(e.start_ns + e.dur_ns) - min(e.start_ns)) / count(DISTINCT window_id) AS pace_ns
+    FROM device_events e JOIN windows w ON w.trace_id = e.trace_id AND w.step = e.step
+        AND w.rank IS NOT DISTINCT FROM e.rank
+    WHERE role = 'steady' GROUP BY e.trace_id, e.rank)"""
+
+
+def cautions(subject: Subject) -> Iterator[str]:
+    for check in (_lost_launches, _missing_ranks, _clocks, _overhead, _run_ahead):
+        yield from check(subject)
+
+
+def _lost_launches(subject: Subject) -> Iterator[str]:
+    launches = sum(row["launches"] for row in subject.coverage)
+    lost = sum(row["lost_launches"] for row in subject.coverage)
+    if subject.basis == "missing":
+        yield (
+            "Kernels were launched but not recorded. Either they were captured into a graph, the "
+            "profiler collected hardware counters instead, or CUPTI (ROCtracer on AMD) was not "
+            "available: look for its message in the job's log, and record with ProfilerActivity.CUDA."
+        )
+    elif lost > LOST_LAUNCH_SHARE * launches:
+        yield (
+            f"{lost:,} of {launches:,} launches have no kernel in the trace, so the device was "
+            "busier than it looks. Synchronize before the recording ends."
+        )
+
+
+def _missing_ranks(subject: Subject) -> Iterator[str]:
+    world = max(trace["world_size"] or 0 for trace in subject.traces)
+    present = sorted({row["rank"] for row in subject.coverage} - {None})
+    if present and len(present) < world:
+        which = f"rank {present[0]}" if len(present) == 1 else f"ranks {ranges(present)}"
+        gaps = [rank for rank in range(min(world, 1 << 20)) if rank not in set(present)]
+        yield f"The run is partial: it has {which} of {world:,} (missing: {ranges(gaps)})."
+
+
+def _clocks(subject: Subject) -> Iterator[str]:
+    if len(subject.paces) < 2:
+        return
+    # Within its uncertainty, a difference may as well be collectives that end apart.
+    skewed = subject.catalog.rows(
+        f"FROM clock_offsets WHERE abs(offset_ns) > greatest({SKEW_NS}, 5 * spread_ns) "
+        "ORDER BY abs(offset_ns) DESC"
+    )
+    for row in skewed[:1]:
+        yield (
+            f"The ranks' clocks disagree: rank {row['rank']}'s is {duration(abs(row['offset_ns']))} "
+            f"{'ahead' if row['offset_ns'] > 0 else 'behind'} (see the query clock_offsets). No "
+            "figure here compares times across ranks."
+        )
+
+
+def _overhead(subject: Subject) -> Iterator[str]:
+    """The profiler's cost to the host matters only as far as the step waits for the host."""
+    causes = (
+        ("launch",) if subject.basis != "device" else ("launch", "cpu", "python", "unexplained")
+    )
+    host_ns = {rank: subject.cost(rank, *causes) for rank in subject.paces}
+    if all(subject.share(rank, ns) < DISTORTING_SHARE for rank, ns in host_ns.items()):
+        return
+    rows = subject.catalog.rows("FROM profiler_overhead ORDER BY overhead_ns DESC")
+    for row in rows[:1]:
+        added_ns = min(row["overhead_ns"], host_ns[row["rank"]])
+        if (share := subject.share(row["rank"], added_ns)) >= DISTORTING_SHARE:
+            heavy = row["frame_events"] or row["memory_events"]
+            yield (
+                f"The profiler itself added roughly {duration(added_ns)} {subject.a_step} "
+                f"({percent(share)}, an estimate), so the host looks slower than it is."
+                + (" Record without stacks, shapes and memory for truer times." if heavy else "")
+            )
+
+
+def _run_ahead(subject: Subject) -> Iterator[str]:
+    if subject.basis == "device" and subject.has_steps and subject.paces:
+        host_ns = max(pace["mean_ns"] for pace in subject.paces.values())
+        device_ns = subject.catalog.scalar(_DEVICE_PACE) or 0
+        if device_ns > RUN_AHEAD_RATIO * host_ns:
+            yield (
+                f"The host runs ahead of the device, which needs {duration(device_ns)} for a "
+                "step's work. The step time shown is the host's, and a long run will be slower."
+            )

@@ -1,0 +1,49 @@
+"""The report as Markdown, for a ticket or a wiki."""
+
+import re
+
+from dltoolkit.report import phrases
+from dltoolkit.report.model import Summary
+from dltoolkit.wording import duration, percent, printable, short_name
+
+# Everything that can start markup, a link or HTML. An underscore inside a word cannot.
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#>+=-]")
+
+
+def escape(text: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", printable(text))
+
+
+def render(summary: Summary) -> str:
+    name, *facts = map(escape, phrases.heading(summary))
+    blocks = [f"# {name}", " · ".join(facts), f"**{escape(summary.verdict)}**"]
+    if costs := phrases.shown_costs(summary):
+        rows = [(c.label, duration(c.per_step_ns), percent(c.share)) for c in costs]
+        blocks.append(_table(("Where the time goes", "Time", "Share"), rows))
+    for number, finding in enumerate(summary.findings, 1):
+        saving = phrases.saving(finding, summary).removeprefix("saves ")
+        where = phrases.place(finding.source, finding.rank)
+        items = {"Where": where, "Fix": finding.fix, "Saves": saving}
+        lines = [f"- **{key}:** {escape(text)}" for key, text in items.items() if text]
+        lines.append(f"- **More:** `dltoolkit explain {finding.rule}`")
+        blocks += [
+            f"## {number}. {escape(finding.title)}",
+            escape(finding.detail),
+            "\n".join(lines),
+        ]
+    if summary.hotspots:
+        rows = [
+            (short_name(spot.op), phrases.place(spot.source), duration(spot.per_step_ns))
+            for spot in summary.hotspots
+        ]
+        blocks += ["## Costliest work", _table(("Operator", "Where", "Time"), rows)]
+    for title, notes in (("Warnings", summary.warnings), ("Notes", phrases.footnotes(summary))):
+        if notes:
+            blocks += [f"## {title}", "\n".join(f"- {escape(note)}" for note in notes)]
+    return "\n\n".join(blocks)
+
+
+def _table(header: tuple[str, str, str], rows: list[tuple[str, str, str]]) -> str:
+    lines = [" | ".join(map(escape, row)) for row in (header, *rows)]
+    lines.insert(1, "--- | --- | ---")
+    return "\n".join(f"| {line} |" for line in lines)

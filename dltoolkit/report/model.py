@@ -1,0 +1,51 @@
+"""What a report holds. The fields are the keys of its JSON form."""
+
+from dataclasses import dataclass
+
+from dltoolkit.findings import Finding, Skipped, Source
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One cause's part of the mean step."""
+
+    cause: str
+    label: str
+    per_step_ns: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Hotspot:
+    op: str
+    source: Source | None
+    per_step_ns: int
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """Shares of the device's time, or of the operators' time where there is no device."""
+
+    to_operator: float
+    to_source: float
+    without_launch: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    run_id: str
+    name: str
+    device: str | None
+    basis: str  # Whose time is judged: `device`, `host`, or `missing` device records.
+    ranks: int
+    steps: int  # Of one rank, warm-up included; 0 if none were found.
+    step_origin: str | None
+    verdict: str
+    step_ns: int
+    mean_step_ns: int
+    breakdown: list[Cost]
+    findings: list[Finding]
+    hotspots: list[Hotspot]
+    attribution: Attribution | None
+    warnings: list[str]
+    skipped: list[Skipped]

@@ -1,0 +1,79 @@
+"""The lines that the text and Markdown reports share."""
+
+import itertools
+
+from dltoolkit.findings import Finding, Source
+from dltoolkit.report.model import Cost, Summary
+from dltoolkit.wording import count, duration, listing, percent, size
+
+SHOWN_SHARE = 0.01
+UNEVEN_RATIO = 1.15
+
+
+def device_word(model: str | None) -> str:
+    """What to call the device in a sentence."""
+    return next((kind for kind in ("TPU", "MTIA") if kind in (model or "")), "GPU")
+
+
+def heading(summary: Summary) -> list[str]:
+    parts = [summary.name]
+    if summary.basis == "host":
+        parts.append("CPU")
+    elif summary.device:
+        parts.append(summary.device)
+    if summary.ranks > 1:
+        parts.append(count(summary.ranks, "rank"))
+    if not summary.steps:
+        return [*parts, f"{duration(summary.step_ns)}, no steps found"]
+    inferred = "" if summary.step_origin == "marker" else " (inferred)"
+    pace = f"{duration(summary.step_ns)} a step"
+    if summary.mean_step_ns > UNEVEN_RATIO * summary.step_ns:
+        pace += f" (mean {duration(summary.mean_step_ns)})"
+    return [*parts, count(summary.steps, "step") + inferred, pace]
+
+
+def shown_costs(summary: Summary) -> list[Cost]:
+    return [cost for cost in summary.breakdown if cost.share >= SHOWN_SHARE]
+
+
+def saving(finding: Finding, summary: Summary) -> str:
+    if finding.saving_ns:
+        how = "up to" if finding.saving_kind == "bound" else "about"
+        share = percent(min(finding.saving_ns / max(summary.mean_step_ns, 1), 1))
+        return f"saves {how} {duration(finding.saving_ns)} ({share})"
+    return f"saves {size(finding.saving_bytes)}" if finding.saving_bytes else ""
+
+
+def place(source: Source | None, rank: int | None = None) -> str:
+    parts = [] if rank is None else [f"rank {rank}"]
+    return ", ".join([*parts, str(source)] if source else parts)
+
+
+def footnotes(summary: Summary) -> list[str]:
+    """What is attributed, and what was not checked."""
+    notes = []
+    if shares := summary.attribution:
+        time = (
+            f"{device_word(summary.device)} time" if summary.basis == "device" else "operator time"
+        )
+        if shares.to_source:
+            note = f"{percent(shares.to_source)} of {time} is attributed to your code."
+        else:
+            note = (
+                f"No {time} is attributed to your code: that needs Python stacks (with_stack=True)."
+            )
+        if shares.without_launch >= SHOWN_SHARE:
+            note += f" {percent(shares.without_launch)} has no recorded launch."
+        if (graphs := 1 - shares.without_launch - shares.to_operator) >= SHOWN_SHARE:
+            note += f" {percent(graphs)} was launched outside any operator."
+        if any(finding.source and not finding.source.exact for finding in summary.findings):
+            note += " Line numbers locate the function, not the statement."
+        notes.append(note)
+    by_reason = sorted(summary.skipped, key=lambda skipped: skipped.reason)
+    for reason, group in itertools.groupby(by_reason, key=lambda skipped: skipped.reason):
+        same = list(group)
+        names = listing([skipped.rule for skipped in same])
+        notes.append(f"Not checked: {names}, as {reason}. {same[0].how_to_record}")
+    if sum(bool(finding.saving_ns) for finding in summary.findings) > 1:
+        notes.insert(0, "Savings can overlap: do not add them.")
+    return notes

@@ -1,0 +1,65 @@
+"""The report for a terminal."""
+
+import textwrap
+
+from dltoolkit.report import phrases
+from dltoolkit.report.model import Summary
+from dltoolkit.wording import duration, percent, printable, short_name
+
+BAR_CELLS = 20
+_BOLD, _DIM, _GREEN = "1", "2", "32"
+
+
+def render(summary: Summary, width: int = 100, colour: bool = False) -> str:
+    """Warnings are left to the caller, since they go to standard error."""
+
+    def paint(text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if colour and style and text else text
+
+    def wrap(text: str, indent: str = "", style: str = "") -> list[str]:
+        lines = textwrap.wrap(
+            printable(text), width - len(indent), break_long_words=False, break_on_hyphens=False
+        )
+        return [indent + paint(line, style) for line in lines]
+
+    blocks = [
+        wrap(" · ".join(phrases.heading(summary)), style=_DIM),
+        wrap(summary.verdict, style=_BOLD),
+    ]
+
+    costs = phrases.shown_costs(summary)
+    label_width = max((len(cost.label) for cost in costs), default=0)
+    blocks.append(
+        [
+            f"  {cost.label:<{label_width}} {_bar(cost.share)} {percent(cost.share):>5}"
+            f"  {duration(cost.per_step_ns):>7}"
+            for cost in costs
+        ]
+    )
+
+    for number, finding in enumerate(summary.findings, 1):
+        title, saving = printable(f"{number}. {finding.title}"), phrases.saving(finding, summary)
+        gap = width - len(title) - len(saving)
+        between = "" if not saving else " " * gap if gap >= 2 else "\n   "
+        blocks.append(
+            [
+                paint(title, _BOLD) + between + paint(saving, _GREEN),
+                *wrap(phrases.place(finding.source, finding.rank), "   "),
+                *wrap(finding.detail, "   "),
+                *wrap(f"Fix: {finding.fix}", "   "),
+                *wrap(f"dltoolkit explain {finding.rule}", "   ", _DIM),
+            ]
+        )
+
+    if summary.hotspots:
+        blocks.append(["Costliest work:"])
+        for spot in summary.hotspots:
+            what = printable(f"{short_name(spot.op)}  {phrases.place(spot.source)}".rstrip())
+            blocks[-1].append(f"  {duration(spot.per_step_ns):>7}  {what}")
+    blocks.append([line for note in phrases.footnotes(summary) for line in wrap(note, style=_DIM)])
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _bar(share: float) -> str:
+    filled = round(share * BAR_CELLS)
+    return "█" * filled + "░" * (BAR_CELLS - filled)

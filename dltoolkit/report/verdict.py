@@ -1,0 +1,111 @@
+"""The one or two sentences that open a report."""
+
+from dltoolkit.findings import Finding
+from dltoolkit.report import causes
+from dltoolkit.report.model import Cost
+from dltoolkit.rules.subject import Subject, main_source, totals
+from dltoolkit.wording import duration, percent, short_name
+
+NOTABLE_SHARE = 0.10
+HEALTHY_SHARE = 0.75
+_BUSY = ("compute", "communication", "memory")
+_WITHOUT_RULE = ("unexplained", "python", "cpu")
+
+
+def verdict(subject: Subject, breakdown: list[Cost], findings: list[Finding], device: str) -> str:
+    """`device` is what to call it: GPU, TPU or device."""
+    if subject.basis == "missing":
+        launches = sum(row["launches"] for row in subject.coverage)
+        lost = sum(row["lost_launches"] for row in subject.coverage)
+        return (
+            f"The {device}'s records are missing: {lost:,} of {launches:,} launches have no "
+            "kernel in the trace, so how busy it was is unknown. Only the host's time is shown."
+        )
+    if not breakdown:
+        return "The trace has no operators or device work to judge. Its events can be queried."
+    shares = {cost.cause: cost.share for cost in breakdown}
+    remark = _late_rank(subject) or _unclaimed(subject, shares)
+    healthy = not remark and not any(finding.saving_ns for finding in findings)
+    period = "each step" if subject.has_steps else "the recording"
+    if subject.basis == "device":
+        opening = _on_device(shares, period, device)
+    else:
+        opening = _on_host(shares, period)
+    if healthy and shares.get("compute", 0) >= HEALTHY_SHARE:
+        remark = "The run looks healthy: to go faster, the costliest work itself must shrink."
+    elif healthy:
+        remark = "No cause that a rule knows is large enough to be worth fixing."
+    return f"{opening} {remark}".strip()
+
+
+def _mostly(shares: dict[str, float], basis: str) -> str:
+    cause = max(shares, key=lambda name: shares[name])
+    how = "mostly" if shares[cause] * 2 > sum(shares.values()) else "most often"
+    return f"{how} {causes.phrase(cause, basis)}"
+
+
+def _on_device(shares: dict[str, float], period: str, device: str) -> str:
+    idle = {cause: share for cause, share in shares.items() if cause not in _BUSY}
+    idle_share = sum(idle.values())
+    moving = max(("communication", "memory"), key=lambda cause: shares.get(cause, 0))
+    if shares.get(moving, 0) >= max(NOTABLE_SHARE, idle_share):
+        doing = "communicates" if moving == "communication" else "copies"
+        return (
+            f"The {device} computes for {percent(shares.get('compute', 0))} of {period}, and "
+            f"only {doing} for {percent(shares[moving])}."
+        )
+    if idle_share >= NOTABLE_SHARE:
+        return f"The {device} is idle for {percent(idle_share)} of {period}, {_mostly(idle, 'device')}."
+    return f"The {device} is busy for {percent(1 - idle_share)} of {period}."
+
+
+def _on_host(shares: dict[str, float], period: str) -> str:
+    rest = {cause: share for cause, share in shares.items() if cause != "compute"}
+    computing = f"Operators compute for {percent(shares.get('compute', 0))} of {period} on the CPU"
+    if sum(rest.values()) < NOTABLE_SHARE:
+        return f"{computing}."
+    return f"{computing}; the rest is spent {_mostly(rest, 'host')}."
+
+
+def _late_rank(subject: Subject) -> str:
+    """Ranks that sit in collectives much longer than one of them are waiting for that one."""
+    exposed = {rank: subject.cost(rank, "communication", "host-comm") for rank in subject.paces}
+    late = min(exposed, key=lambda rank: exposed[rank])
+    others = [rank for rank in exposed if rank != late]
+    waiting = sum(exposed[rank] - exposed[late] for rank in others) / max(len(others), 1)
+    if late is None or subject.share(late, waiting) < NOTABLE_SHARE:
+        return ""
+    extra = {
+        row["cause"]: row["per_step_ns"]
+        - sum(subject.cost(rank, row["cause"]) for rank in others) / len(others)
+        for row in subject.budget
+        if row["rank"] == late
+    }
+    cause = max(extra, key=lambda name: extra[name])
+    source = main_source(subject.sites(late, cause))
+    return (
+        f"The other ranks wait about {duration(waiting)} {subject.a_step} for rank {late}, which "
+        f"has {duration(extra[cause])} more of {causes.label(cause, subject.basis)}"
+        + (f" ({source})." if source else ".")
+    )
+
+
+def _unclaimed(subject: Subject, shares: dict[str, float]) -> str:
+    """Names a large cost that no rule can turn into a fix."""
+    cause = max(_WITHOUT_RULE, key=lambda name: shares.get(name, 0))
+    if shares.get(cause, 0) < NOTABLE_SHARE:
+        return ""
+    sites = subject.sites(subject.worst(cause)[1][0]["rank"], cause)
+    share = percent(shares[cause])
+    if cause == "unexplained":
+        longest = duration(max(site["longest_ns"] for site in sites))
+        advice = "" if subject.is_jax else "; with_stack=True would show what ran"
+        return f"{share} is unexplained, in stretches of up to {longest} with no operator{advice}."
+    source = main_source(sites)
+    name = short_name(next(iter(totals(sites, "top_op" if cause == "cpu" else "name")), ""))
+    if source and (not name or source.file in name):
+        where = str(source)
+    else:
+        where = f"{name} at {source}" if source else name
+    what = "operators on the CPU" if cause == "cpu" else "code outside any operator"
+    return f"{share} goes to {what}, above all {where}."

@@ -1,0 +1,41 @@
+"""Rules turn measurements into findings. A rule is one module here, found by its `@rule`."""
+
+import importlib
+import pkgutil
+from dataclasses import replace
+from functools import cache
+
+from dltoolkit.errors import QueryError, suggest
+from dltoolkit.findings import Finding, Skipped
+from dltoolkit.rules.base import MissingEvidenceError, Rule
+from dltoolkit.rules.subject import Subject
+
+
+@cache
+def all_rules() -> dict[str, Rule]:
+    modules = (
+        importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
+    )
+    found = (value for module in modules for value in vars(module).values())
+    return {value.id: value for value in found if isinstance(value, Rule)}
+
+
+def get(rule_id: str) -> Rule:
+    rules = all_rules()
+    if rule_id not in rules:
+        hint = suggest(rule_id, rules)
+        raise QueryError(f"There is no rule {rule_id!r}.{hint} The rules: {', '.join(rules)}.")
+    return rules[rule_id]
+
+
+def apply(subject: Subject) -> tuple[list[Finding], list[Skipped]]:
+    """Every rule's findings, largest saving first, and the rules that lacked evidence."""
+    findings: list[Finding] = []
+    skipped: list[Skipped] = []
+    for rule in all_rules().values():
+        try:
+            findings += [replace(finding, rule=rule.id) for finding in rule.judge(subject)]
+        except MissingEvidenceError as missing:
+            skipped.append(Skipped(rule.id, missing.reason, missing.how_to_record))
+    findings.sort(key=lambda f: (-(f.saving_ns or 0), -(f.saving_bytes or 0), f.rule))
+    return findings, skipped

@@ -1,0 +1,54 @@
+from collections.abc import Iterator
+
+from dltoolkit.findings import Finding
+from dltoolkit.rules.base import MIN_SHARE, needs_device, rule
+from dltoolkit.rules.recurrence import allocations_recur
+from dltoolkit.rules.subject import Subject, main_source, totals
+from dltoolkit.wording import count, listing
+
+
+@rule("allocator-churn")
+def allocator_churn(subject: Subject) -> Iterator[Finding]:
+    """Device memory is taken from the driver and given back, again and again.
+
+    Why: frameworks keep freed memory for reuse, because the driver's allocation is slow and its
+    free waits for the device. That cache is defeated by `empty_cache()`, by sizes that change in
+    every step, and by running close to the memory's limit.
+
+    Fix: remove `torch.cuda.empty_cache()` from the loop. Pad inputs to a few sizes, or set
+    `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`. Near the limit, use a smaller batch.
+
+    Saving: the time in which the device is idle during these calls. It is an upper bound.
+
+    When it is wrong: the cache also grows during the first steps of a healthy run. That is told
+    apart, as `warm-up`, by not recurring in most steps.
+    """
+    if not needs_device(subject):
+        return
+    query, ranks = subject.worst("alloc")
+    if not ranks or ranks[0]["share"] < MIN_SHARE or not allocations_recur(subject, ranks[0]):
+        return
+    worst = ranks[0]
+    sites = subject.sites(worst["rank"], "alloc")
+    names = list(totals(sites, "name"))
+    if any("Free" in site["name"] and site["top_op"] is None for site in sites):
+        fix = "Remove torch.cuda.empty_cache() from the loop: the next step allocates it all again."
+    elif "Host" in names[0]:
+        fix = "Allocate the pinned buffers once, and reuse them."
+    else:
+        fix = (
+            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, pad inputs to a few sizes, or "
+            "use a smaller batch if memory is nearly full."
+        )
+    calls = count(sum(site["pieces_per_step"] for site in sites), "call")
+    yield Finding(
+        title="GPU memory is allocated afresh instead of reused",
+        detail=f"The GPU waits during {calls} {subject.a_step} of {listing(names[:3])}.",
+        fix=fix,
+        source=main_source(sites),
+        rank=subject.guilty(ranks, "per_step_ns"),
+        saving_ns=worst["per_step_ns"],
+        saving_kind="bound",
+        evidence=worst,
+        query=query,
+    )

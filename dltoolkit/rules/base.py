@@ -1,0 +1,47 @@
+"""What a rule is."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from dltoolkit.findings import Finding
+from dltoolkit.rules.subject import Subject
+
+MIN_SHARE = 0.05  # Of the step. A smaller saving is within the noise between runs.
+
+Judge = Callable[[Subject], Iterator[Finding]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    help: str
+    judge: Judge
+
+    @property
+    def summary(self) -> str:
+        return self.help.partition("\n")[0]
+
+
+def rule(rule_id: str) -> Callable[[Judge], Rule]:
+    """Makes a rule of a function. Its docstring is the rule's help page."""
+    return lambda judge: Rule(rule_id, inspect.getdoc(judge) or "", judge)
+
+
+class MissingEvidenceError(Exception):
+    """Raised by a rule that cannot tell."""
+
+    def __init__(self, reason: str, how_to_record: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.how_to_record = how_to_record
+
+
+def needs_device(subject: Subject) -> bool:
+    """Whether the run used a device. Raises if it did and the device's records are missing."""
+    if subject.basis == "missing":
+        raise MissingEvidenceError(
+            "the GPU's records are missing",
+            "Record with ProfilerActivity.CUDA, on a node where CUPTI or ROCtracer can be loaded.",
+        )
+    return subject.basis == "device"

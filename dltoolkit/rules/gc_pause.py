@@ -1,0 +1,53 @@
+from collections.abc import Iterator
+
+from dltoolkit.findings import Finding
+from dltoolkit.rules.base import MIN_SHARE, MissingEvidenceError, rule
+from dltoolkit.rules.subject import Subject, main_source
+from dltoolkit.wording import duration
+
+
+@rule("gc-pause")
+def gc_pause(subject: Subject) -> Iterator[Finding]:
+    """Python's garbage collector stops the loop.
+
+    Why: a full collection visits every Python object, and nothing is launched meanwhile. With
+    many ranks, each one's pause holds up all the others.
+
+    Fix: call `gc.freeze()` once the model and the data are set up, so that they are not visited
+    again. Remove `gc.collect()` from the loop. With many ranks, call `gc.disable()` and collect on
+    all of them at the same step.
+
+    Saving: the time in which the device is idle during a collection, or all of it without a
+    device, averaged over the steps. It is an upper bound.
+
+    When it is wrong: pauses are rare, so a short recording over- or understates their average.
+    The source is where the collector happened to start, not what made the objects.
+    """
+    if "gc" not in subject.activities:
+        if subject.is_jax:
+            return  # XLA's profiler has no way to record them.
+        raise MissingEvidenceError(
+            "no collection was recorded",
+            "Record with with_stack=True and experimental_config="
+            "torch.profiler._ExperimentalConfig(record_python_gc_info=True).",
+        )
+    query, ranks = subject.worst("gc")
+    if not ranks or ranks[0]["share"] < MIN_SHARE:
+        return
+    worst = ranks[0]
+    sites = subject.sites(worst["rank"], "gc")
+    explicit = any("collect" in (site["name"] or "") for site in sites)
+    yield Finding(
+        title="Garbage collection stops the loop",
+        detail=f"Pauses of up to {duration(max(site['longest_ns'] for site in sites))} hit "
+        f"{worst['steps_hit']} of {worst['steps']} steps.",
+        fix="Remove gc.collect() from the loop, or call it only every few hundred steps."
+        if explicit
+        else "Call gc.freeze() after setting up the model and the data, before the loop.",
+        source=main_source(sites),
+        rank=subject.guilty(ranks, "per_step_ns"),
+        saving_ns=worst["per_step_ns"],
+        saving_kind="bound",
+        evidence=worst,
+        query=query,
+    )

@@ -1,0 +1,65 @@
+from collections.abc import Iterator
+
+from dltoolkit.findings import Finding
+from dltoolkit.rules.base import MIN_SHARE, MissingEvidenceError, rule
+from dltoolkit.rules.subject import Subject, main_source
+from dltoolkit.wording import duration
+
+_LOADER = """
+SELECT arg_max(name, event_dur_ns) FROM host_spans
+WHERE activity = 'input' AND name ^@ 'enumerate(DataLoader)'"""
+
+
+@rule("input-stall")
+def input_stall(subject: Subject) -> Iterator[Finding]:
+    """The step waits for its next batch.
+
+    Why: reading and preparing data on the training thread, or with too few workers, leaves the
+    device with nothing to do.
+
+    Fix: load in worker processes (`num_workers`, at most the cores that the job has), keep them
+    between epochs, and pin the batches. If that is not enough, make each sample cheaper: prepare
+    it once and save it, or copy the data to the node's own disk.
+
+    Saving: the time in which the device is idle while the host is in the loader. Without a
+    device, all the time in the loader. It is an upper bound, since workers need free cores.
+
+    When it is wrong: the first batch of an epoch also starts the workers, so a recording of one
+    or two steps overstates the cost. A loader of your own is recognized only if its function or
+    annotation has a name such as `get_batch`, `load_data` or `data_loading`.
+    """
+    if "input" not in subject.activities:
+        mark = "jax.profiler.TraceAnnotation" if subject.is_jax else "record_function"
+        raise MissingEvidenceError(
+            "no data loader was seen", f'If you have one, put it in `with {mark}("load_batch"):`.'
+        )
+    query, ranks = subject.worst("input")
+    if not ranks or ranks[0]["share"] < MIN_SHARE:
+        return
+    worst = ranks[0]
+    loader = subject.catalog.scalar(_LOADER) or ""
+    pinned = " and pin_memory=True" if subject.basis != "host" else ""
+    if "MultiProcessing" in loader:
+        title = "The loader's workers cannot keep up"
+        fix = (
+            "Raise num_workers up to the job's cores and set persistent_workers=True, or make "
+            "each sample cheaper: prepare it once, and read it from the node's own disk."
+        )
+    elif loader:
+        title = "Batches are loaded on the training thread"
+        fix = f"Give the DataLoader num_workers=4{pinned}, or keep prepared samples in memory."
+    else:
+        title = "The step waits for its batch"
+        fix = "Prepare the next batch in a background thread or process while this one is used."
+    waits = "The GPU is idle" if subject.basis == "device" else "The loop waits"
+    yield Finding(
+        title=title,
+        detail=f"{waits} for {duration(worst['per_step_ns'])} {subject.a_step} while data is loaded.",
+        fix=fix,
+        source=main_source(subject.sites(worst["rank"], "input")),
+        rank=subject.guilty(ranks, "per_step_ns"),
+        saving_ns=worst["per_step_ns"],
+        saving_kind="bound",
+        evidence=worst,
+        query=query,
+    )

@@ -1,0 +1,99 @@
+from collections.abc import Iterator
+
+from dltoolkit.findings import Finding
+from dltoolkit.rules.base import needs_device, rule
+from dltoolkit.rules.subject import Subject, main_source, totals
+from dltoolkit.wording import count, duration, listing, percent, short_name
+
+# Every eager program loses some time to launches, and the profiler's share is only an estimate.
+MIN_SHARE = 0.15
+MIN_LAUNCHES = 10
+MIN_TINY_OPS = 100
+
+_GAPS = """
+SELECT b.rank, b.per_step_ns AS gaps_ns, least(coalesce(o.overhead_ns, 0), gaps_ns) AS profiler_ns,
+  least(coalesce(s.idle_ns, 0), gaps_ns - profiler_ns) AS after_syncs_ns,
+  gaps_ns - profiler_ns - after_syncs_ns AS saving_ns
+FROM step_budget b
+LEFT JOIN profiler_overhead o ON o.rank IS NOT DISTINCT FROM b.rank
+LEFT JOIN (SELECT rank, sum(idle_ns)::BIGINT AS idle_ns FROM blocking_costs GROUP BY rank) s
+  ON s.rank IS NOT DISTINCT FROM b.rank
+WHERE cause = 'launch' ORDER BY saving_ns DESC, b.rank""".strip()
+
+_KERNELS = """
+SELECT count(*) AS calls, median(dur_ns) AS median_ns,
+    count(*) / (SELECT count(*) FROM windows WHERE role <> 'partial') AS per_step
+FROM kernels"""
+
+
+@rule("launch-bound")
+def launch_bound(subject: Subject) -> Iterator[Finding]:
+    """The work comes in pieces so small that issuing them takes longer than doing them.
+
+    Why: each operator costs the host some microseconds of Python and dispatch, whatever its
+    size. A device that finishes a kernel in less waits for the next one.
+
+    Fix: do more in each operator. Replace Python loops by whole-tensor expressions, enlarge the
+    batch, or compile the step (`torch.compile`, `jax.jit`). On a GPU, `mode="reduce-overhead"`
+    also replays the launches as one graph.
+
+    Saving: the device's gaps of under a millisecond in which the host had not yet issued the next
+    work, less the profiler's estimated overhead and what `host-sync` and `blocking-copy` claim.
+    Without a device, the time in operators of under 30 µs and the Python between them, less that
+    overhead. It is an upper bound, and is reported from 15% of the unprofiled step.
+
+    When it is wrong: recording slows the host, most of all with stacks, shapes and memory. If the
+    report warns of that, record again without them.
+    """
+    on_device = needs_device(subject)
+    if all(
+        subject.share(rank, subject.cost(rank, "launch")) < MIN_SHARE / 2 for rank in subject.paces
+    ):
+        return
+    ranks = subject.catalog.rows(_GAPS)
+    worst = ranks[0]
+    unprofiled_ns = subject.paces[worst["rank"]]["mean_ns"] - worst["profiler_ns"]
+    if worst["saving_ns"] < MIN_SHARE * unprofiled_ns:
+        return
+    sites = subject.sites(worst["rank"], "launch")
+    compile_ = "jax.jit" if subject.is_jax else "torch.compile"
+    if on_device:
+        kernels = subject.catalog.rows(_KERNELS)[0]
+        if kernels["per_step"] < MIN_LAUNCHES:
+            return
+        title = "Kernels finish faster than the host can launch them"
+        detail = (
+            f"{count(kernels['per_step'], 'kernel')} {subject.a_step}, half of them under "
+            f"{duration(kernels['median_ns'])}, leave {duration(worst['gaps_ns'])} of short gaps."
+        )
+        graphs = "" if subject.is_jax else '(mode="reduce-overhead")'
+        fix = f"Enlarge the batch, or wrap the whole step in {compile_}{graphs}."
+    else:
+        tiny = sum(site["pieces_per_step"] for site in sites if site["top_op"])
+        if tiny < MIN_TINY_OPS:
+            return
+        title = "Many tiny operators cost more to call than to compute"
+        detail = (
+            f"About {count(tiny, 'tiny operator')} {subject.a_step} and the Python between them "
+            f"take {duration(worst['gaps_ns'])}."
+        )
+        fix = f"Replace the Python loop by operations on whole tensors, or use {compile_}."
+
+    if ops := list(totals(sites, "top_op"))[:3]:
+        detail += f" Most of all: {listing([short_name(op) for op in ops])}."
+    if worst["profiler_ns"] * 10 >= worst["gaps_ns"]:
+        real = percent(worst["saving_ns"] / unprofiled_ns)
+        detail += f" Without the profiler's overhead, the saving is about {real} (an estimate)."
+    if totals(sites, "phase").get("optimizer", 0) * 3 >= worst["gaps_ns"]:
+        fix = f"Create the optimizer with fused=True or foreach=True. Then: {fix}"
+    yield Finding(
+        title=title,
+        detail=detail,
+        fix=fix,
+        source=main_source(sites),
+        rank=subject.guilty(ranks, "saving_ns"),
+        saving_ns=worst["saving_ns"],
+        saving_kind="bound",
+        evidence=worst,
+        query=_GAPS,
+    )

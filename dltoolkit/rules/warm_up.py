@@ -1,0 +1,101 @@
+from collections.abc import Iterator
+
+from dltoolkit.database import literal
+from dltoolkit.findings import Finding
+from dltoolkit.rules.base import MIN_SHARE, rule
+from dltoolkit.rules.recurrence import allocations_recur, recurs
+from dltoolkit.rules.subject import Subject, main_source
+from dltoolkit.wording import count, duration, short_name
+
+_SLOW_START = """
+SELECT w.rank, count(*) AS slow_steps, sum(dur_ns - median_ns)::BIGINT AS once_ns, median_ns
+FROM windows w JOIN rank_pace USING (rank_id) WHERE role = 'warm-up'
+GROUP BY trace_id, w.rank, median_ns ORDER BY once_ns DESC, w.rank""".strip()
+
+_SLOW_START_SITES = """
+SELECT c.* FROM window_costs c JOIN windows USING (window_id)
+WHERE role = 'warm-up' AND rank IS NOT DISTINCT FROM {}
+    AND cause IN ('compile', 'driver', 'alloc', 'input') ORDER BY c.dur_ns DESC"""
+
+_WHAT = {
+    "compile": "code is compiled",
+    "driver": "the driver loads code or sets itself up on first use",
+    "alloc": "the memory pool is still growing",
+    "input": "the loader starts",
+}
+
+
+@rule("warm-up")
+def warm_up(subject: Subject) -> Iterator[Finding]:
+    """The recording includes costs that a run pays only once.
+
+    Why: the first use of a kernel loads its code, libraries tune themselves, compilers compile
+    and the memory pool grows. None of that says how fast the run is afterwards.
+
+    Fix: run a few steps before recording. If the job itself is short, keep the compiler's cache
+    between jobs.
+
+    Saving: slow leading steps are left out of every other figure, so they have no saving per step,
+    and the evidence gives their cost as `once_ns`. Where the cost lies inside the judged time, as
+    in a recording without steps, the saving is that cost: an upper bound.
+
+    When it is wrong: with one step there is no telling whether a cost comes back. Inputs whose
+    shapes keep changing pay for tuning and compiling again and again.
+    """
+    fix = (
+        "Run a few steps before jax.profiler.trace begins."
+        if subject.is_jax
+        else "Run a few steps before recording, e.g. schedule(wait=2, warmup=3, active=5)."
+    )
+    yield from list(_inside_steady_time(subject, fix)) or _slow_start(subject, fix)
+
+
+def _inside_steady_time(subject: Subject, fix: str) -> Iterator[Finding]:
+    once = []
+    for cause in ("compile", "driver", "alloc"):
+        for cost in subject.worst(cause)[1][:1]:
+            if not (allocations_recur(subject, cost) if cause == "alloc" else recurs(cost)):
+                once.append(cause)
+    query, ranks = subject.worst(*once)
+    if not ranks or ranks[0]["share"] < MIN_SHARE:
+        return
+    sites = subject.sites(ranks[0]["rank"], *once)
+    top = max(sites, key=lambda site: site["longest_ns"])
+    if top["cause"] == "compile":
+        detail = f"Compiling takes {duration(subject.cost(ranks[0]['rank'], 'compile'))} {subject.a_step}."
+    else:
+        inside = f" in {short_name(top['top_op'])}" if top["top_op"] else ""
+        detail = (
+            f"One {short_name(top['name'])} call{inside} holds things up for "
+            f"{duration(top['longest_ns'])}: probably {_WHAT[top['cause']]}."
+        )
+    yield Finding(
+        title="One-time start-up costs are inside the recording",
+        detail=detail,
+        fix=fix,
+        source=main_source(sites),
+        saving_ns=ranks[0]["per_step_ns"],
+        saving_kind="bound",
+        evidence=ranks[0],
+        query=query,
+    )
+
+
+def _slow_start(subject: Subject, fix: str) -> Iterator[Finding]:
+    starts = subject.catalog.rows(_SLOW_START)
+    if not starts or starts[0]["once_ns"] < starts[0]["median_ns"]:
+        return
+    start = starts[0]
+    sites = subject.catalog.rows(_SLOW_START_SITES.format(literal(start["rank"])))
+    explained = sum(site["dur_ns"] for site in sites) * 2 >= start["once_ns"]
+    yield Finding(
+        title="The first step is slow" if start["slow_steps"] == 1 else "The first steps are slow",
+        detail=f"Starting takes {duration(start['once_ns'])} more than usual over "
+        f"{count(start['slow_steps'], 'step')}"
+        + (f", mostly because {_WHAT[sites[0]['cause']]}" if explained else "")
+        + ". That is paid once, and is left out of the other figures.",
+        fix=fix,
+        source=main_source(sites, "dur_ns") if explained else None,
+        evidence=start,
+        query=_SLOW_START,
+    )

@@ -1,0 +1,65 @@
+"""Numbers and names as people read them."""
+
+import re
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}".removesuffix(".0")
+
+
+def duration(ns: float) -> str:
+    for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
+        if ns >= size * 0.9995:
+            return f"{_rounded(ns / size)} {unit}"
+    return f"{ns:.0f} ns"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{_rounded(count / scale)} {unit}"
+    return f"{count:.0f} bytes"
+
+
+def percent(share: float) -> str:
+    """Never rounds a part up to the whole, or something down to nothing."""
+    if 0.995 <= share < 1:
+        return f"{min(share, 0.999):.1%}"
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def count(number: float, noun: str) -> str:
+    text = _rounded(number)
+    return f"{text} {noun}" if text == "1" else f"{text} {noun}s"
+
+
+def listing(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def ranges(numbers: list[int]) -> str:
+    """`[0, 1, 2, 5]` as `0-2, 5`."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs)
+
+
+def short_name(name: str, limit: int = 60) -> str:
+    """An operator or kernel name without the parts that say nothing to its user."""
+    name = name.removeprefix("autograd::engine::evaluate_function: ").removeprefix("void ")
+    name = re.sub(r"^<built-in (?:function|method) (\w+).*", r"\1()", name)
+    name = re.sub(r"^(.*)\(\d+\): (\S+)$", r"\2 (\1)", name)
+    if len(name) > limit:
+        name = re.split(r"(?<=\w)[<(]", name.replace("(anonymous namespace)::", ""))[0]
+    return name if len(name) <= limit else name[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Text from a trace with whatever could steer a terminal written as an escape."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

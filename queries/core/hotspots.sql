@@ -1,0 +1,28 @@
+-- title = "The costliest work of a steady step: kernels, or operators where there is no device"
+-- grain = "one row per run, operator and place"
+-- reads = ["kernels", "cost_sites", "windows", "rank_pace"]
+-- [columns]
+-- run_id = "Run the row belongs to."
+-- top_op = "Operator that the program called, or the kernel's name if there is none."
+-- source_file = "File of the user's code; NULL if unattributed."
+-- source_line = "Line in it."
+-- source_function = "Function of that line."
+-- source_exact = "False when the line only locates the function."
+-- per_step_ns = "Mean over ranks, devices and steady steps; overlap counts twice."
+
+WITH costs AS (
+    SELECT run_id, coalesce(top_op, name) AS top_op, source_file, source_line, source_function,
+        source_exact, sum(k.dur_ns) AS kernel_ns
+    FROM kernels k JOIN windows w ON w.trace_id = k.trace_id AND w.rank IS NOT DISTINCT FROM k.rank
+        AND w.step IS NOT DISTINCT FROM k.step
+    WHERE role = 'steady' AND NOT communication GROUP BY ALL
+    UNION ALL BY NAME
+    SELECT run_id, top_op, source_file, source_line, source_function, source_exact,
+        per_step_ns AS operator_ns
+    FROM cost_sites WHERE cause = 'compute' AND top_op IS NOT NULL
+)
+SELECT run_id, top_op, source_file, source_line, source_function, source_exact,
+    sum(coalesce(kernel_ns / lanes, operator_ns / ranks))::BIGINT AS per_step_ns
+FROM costs
+JOIN (SELECT run_id, sum(lanes) AS lanes, count(*) AS ranks FROM rank_pace GROUP BY ALL) USING (run_id)
+GROUP BY ALL ORDER BY per_step_ns DESC, top_op, source_file, source_line;

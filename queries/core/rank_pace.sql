@@ -1,0 +1,19 @@
+-- title = "The steady steps of each rank"
+-- grain = "one row per rank, over all its profiling cycles"
+-- reads = ["windows", "working_devices"]
+-- cached = true
+-- [columns]
+-- rank_id = "As in `windows`."
+-- run_id = "Run the row belongs to."
+-- rank = "Rank; NULL if unstated."
+-- steps = "Steady windows."
+-- lanes = "Those windows, counted once for each working device. Sums over devices are divided by this."
+-- mean_ns = "Their mean length."
+-- median_ns = "Their median length."
+
+SELECT rank_id, run_id, w.rank, count(*) AS steps, sum(coalesce(d.devices, 1))::BIGINT AS lanes,
+    avg(dur_ns)::BIGINT AS mean_ns, median(dur_ns)::BIGINT AS median_ns
+FROM windows w
+LEFT JOIN (SELECT trace_id, rank, count(*) AS devices FROM working_devices GROUP BY ALL) d
+    ON d.trace_id = w.trace_id AND d.rank IS NOT DISTINCT FROM w.rank
+WHERE role = 'steady' GROUP BY ALL ORDER BY rank_id;

@@ -1,0 +1,17 @@
+-- title = "Time by operator"
+-- grain = "one row per trace, rank and operator"
+-- reads = ["work_items"]
+-- [columns]
+-- trace_id = "Trace the row belongs to."
+-- rank = "Rank; NULL if unstated."
+-- op = "Innermost operator; NULL for device work without one."
+-- op_calls = "Operator calls."
+-- host_ns = "Self time of the operators on the host."
+-- device_calls = "Device events."
+-- device_ns = "Summed time of the device events; overlap counts twice."
+
+SELECT trace_id, rank, op,
+    count(host_ns) AS op_calls, sum(host_ns)::BIGINT AS host_ns,
+    count(device_ns) AS device_calls, sum(device_ns)::BIGINT AS device_ns
+FROM work_items GROUP BY ALL
+ORDER BY device_ns DESC NULLS LAST, host_ns DESC, trace_id, rank, op;

@@ -1,0 +1,57 @@
+-- title = "The periods that are judged: the steps, or the whole recording where there are none"
+-- grain = "one row per step, or per trace and rank without steps"
+-- reads = ["traces", "steps", "host_spans", "device_events"]
+-- cached = true
+-- params.slow_ratio = { default = 1.25, doc = "A leading step this much over the later median is warm-up." }
+-- params.backlog_ns = { default = 1000000, doc = "Queue wait that shows unrecorded work." }
+-- [columns]
+-- window_id = "Counts from 1, in order of time within a trace and rank."
+-- rank_id = "Stands for the run and the rank together."
+-- run_id = "Run the row belongs to."
+-- trace_id = "Trace the row belongs to."
+-- rank = "Rank; NULL if unstated."
+-- step = "Step; NULL outside steps, or if there are none."
+-- start_ns = "Start."
+-- dur_ns = "Length."
+-- role = "`warm-up` for slow leading steps, `partial` for a last step that the recording cut short, else `steady`."
+
+WITH host AS (
+    SELECT trace_id, rank, step, min(start_ns) AS start_ns, max(start_ns + dur_ns) AS end_ns,
+        count(*) FILTER (activity IN ('operator', 'runtime')) AS calls
+    FROM host_spans GROUP BY ALL
+), device AS (
+    -- A first event that sat in the queue was behind work that the file does not hold.
+    SELECT trace_id, rank, min(start_ns) AS start_ns, max(start_ns + dur_ns) AS end_ns,
+        arg_min(start_ns - launch_ns - launch_dur_ns, start_ns) > $backlog_ns AS backlog
+    FROM device_events
+    WHERE NOT EXISTS (FROM steps s
+        WHERE s.trace_id = device_events.trace_id AND s.rank IS NOT DISTINCT FROM device_events.rank)
+    GROUP BY ALL
+), whole AS (
+    SELECT trace_id, rank, coalesce(min(start_ns) FILTER (backlog), min(start_ns)) AS first_ns,
+        max(end_ns) AS end_ns
+    FROM (FROM host UNION ALL BY NAME FROM device) GROUP BY ALL HAVING count(step) = 0
+), marked AS (
+    SELECT s.*, row_number() OVER (r ORDER BY s.start_ns) AS place,
+        place = count(*) OVER r AND coalesce(h.calls, 0) * 4 < min(coalesce(h.calls, 0)) OVER (
+            r ORDER BY s.start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS partial
+    FROM steps s LEFT JOIN host h
+        ON h.trace_id = s.trace_id AND h.rank IS NOT DISTINCT FROM s.rank AND h.step = s.step
+    WINDOW r AS (PARTITION BY s.trace_id, s.rank)
+), compared AS (
+    SELECT *, dur_ns > $slow_ratio * median(dur_ns) FILTER (place > 1 AND NOT partial)
+        OVER (PARTITION BY trace_id, rank) AS slow
+    FROM marked
+)
+SELECT row_number() OVER (ORDER BY run_id, rank, trace_id, start_ns) AS window_id,
+    dense_rank() OVER (ORDER BY run_id, rank) AS rank_id, run_id, w.*
+FROM (
+    SELECT trace_id, rank, step, start_ns, dur_ns,
+        CASE WHEN partial THEN 'partial'
+            WHEN bool_and(slow) OVER (PARTITION BY trace_id, rank ORDER BY start_ns) THEN 'warm-up'
+            ELSE 'steady' END AS role
+    FROM compared
+    UNION ALL
+    SELECT trace_id, rank, NULL, first_ns, end_ns - first_ns, 'steady' FROM whole
+    WHERE end_ns > first_ns
+) w JOIN (SELECT trace_id, run_id FROM traces) USING (trace_id) ORDER BY window_id;

@@ -1,0 +1,44 @@
+-- title = "What each device was doing at every moment of each window"
+-- grain = "one row per stretch between two starts or ends on a working device"
+-- reads = ["device_events", "working_devices", "windows", "coverage"]
+-- cached = true
+-- [columns]
+-- window_id = "Row of `windows`."
+-- device = "Device index."
+-- start_ns = "Start."
+-- dur_ns = "Length."
+-- state = "`compute`, `communication` (no compute beside it), `memory` (only copies or memsets) or `idle`."
+-- next_id = "`event_id` of the next device event to start or end; NULL after the last."
+-- ready_ns = "When that event's launch call returned. Far in the past if it was launched before the recording; NULL if launches are unknown."
+
+WITH lanes AS (
+    SELECT d.*, row_number() OVER (ORDER BY d.trace_id, d.rank, device)::INTEGER AS lane,
+        c.launched_ns > 0 AS has_launches
+    FROM working_devices d
+    JOIN coverage c ON c.trace_id = d.trace_id AND c.rank IS NOT DISTINCT FROM d.rank
+), edges AS (
+    -- Each start adds and each end subtracts, so a running sum counts what is open. The three
+    -- kinds of work have 20 bits each of one number.
+    SELECT lane, e.device, unnest([start_ns, start_ns + dur_ns]) AS at_ns,
+        unnest([1, -1]) * CASE WHEN kind <> 'kernel' THEN 1 WHEN communication THEN 1048576
+            ELSE 1099511627776 END AS work,
+        0 AS window_id, event_id,
+        coalesce(launch_ns + launch_dur_ns, if(has_launches, -9223372036854775807, NULL)) AS ready_ns
+    FROM device_events e JOIN lanes l
+        ON l.trace_id = e.trace_id AND l.rank IS NOT DISTINCT FROM e.rank AND l.device = e.device
+    UNION ALL
+    SELECT lane, device, unnest([start_ns, start_ns + dur_ns]), 0,
+        unnest([window_id, -window_id]), NULL, NULL
+    FROM windows w JOIN lanes l ON l.trace_id = w.trace_id AND l.rank IS NOT DISTINCT FROM w.rank
+), swept AS (
+    SELECT sum(window_id) OVER sweep AS open_window, device, at_ns AS start_ns,
+        lead(at_ns) OVER sweep - at_ns AS dur_ns, sum(work) OVER sweep AS open_work,
+        lead(event_id IGNORE NULLS) OVER sweep AS next_id,
+        lead(ready_ns IGNORE NULLS) OVER sweep AS ready_ns
+    FROM edges WINDOW sweep AS (PARTITION BY lane ORDER BY at_ns ROWS UNBOUNDED PRECEDING)
+)
+SELECT open_window::BIGINT AS window_id, device, start_ns, dur_ns,
+    CASE WHEN open_work = 0 THEN 'idle' WHEN open_work < 1048576 THEN 'memory'
+        WHEN open_work < 1099511627776 THEN 'communication' ELSE 'compute' END AS state,
+    next_id, ready_ns
+FROM swept WHERE dur_ns > 0 AND open_window > 0;

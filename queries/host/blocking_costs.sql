@@ -1,0 +1,63 @@
+-- title = "What the calls that make the host wait cost a steady step"
+-- grain = "one row per rank, reason and place"
+-- reads = ["host_spans", "windows", "rank_pace", "step_budget", "device_events"]
+-- cached = true
+-- [columns]
+-- run_id = "Run the row belongs to."
+-- rank = "Rank; NULL if unstated."
+-- reason = "`sync` or `copy`, as `runtime_calls.blocks`."
+-- top_op = "Operator that the program called."
+-- phase = "Phase of the step."
+-- source_file = "File of the user's code; NULL if unattributed."
+-- source_line = "Line in it."
+-- source_function = "Function of that line."
+-- source_exact = "False when the line only locates the function."
+-- call = "The runtime call in which most time was spent."
+-- calls_per_step = "Blocking calls in a step."
+-- blocked_ns = "Host time in them, per step."
+-- bytes_per_step = "Bytes that they copy; NULL if not recorded."
+-- direction = "Of the copies that took longest."
+-- pageable = "Whether any used pageable host memory."
+-- transfer_ns = "Device time of these copies that nothing hid, per step."
+-- idle_ns = "Idle time that the host could fill if it never waited, shared out by `blocked_ns`."
+-- cost_ns = "Their sum: the gain if every blocking call is removed."
+
+WITH copies AS (
+    SELECT trace_id, launch_id, sum(dur_ns) AS dur_ns, sum(bytes) AS bytes,
+        any_value(direction) AS direction, bool_or(pageable) AS pageable
+    FROM device_events WHERE kind = 'copy' AND direction IS DISTINCT FROM 'DtoD' GROUP BY ALL
+), last_launch AS (
+    SELECT trace_id, rank, max(launch_ns) AS at_ns FROM device_events GROUP BY ALL
+), sites AS (
+    SELECT p.run_id, p.rank, activity AS reason, top_op, phase, source_file, source_line, source_function,
+        source_exact, arg_max(name, h.dur_ns) AS call, count(*) / any_value(p.steps) AS calls_per_step,
+        sum(h.dur_ns) / any_value(p.steps) AS blocked,
+        (sum(c.bytes) / any_value(p.steps))::BIGINT AS bytes_per_step,
+        arg_max(c.direction, c.dur_ns) AS direction, bool_or(c.pageable) AS pageable,
+        coalesce(sum(least(c.dur_ns, h.dur_ns)) FILTER (activity = 'copy' AND c.dur_ns > 0), 0)
+            / any_value(lanes) AS copying
+    FROM host_spans h
+    JOIN windows w ON w.trace_id = h.trace_id AND w.rank IS NOT DISTINCT FROM h.rank
+        AND w.step IS NOT DISTINCT FROM h.step
+    JOIN rank_pace p USING (rank_id)
+    JOIN last_launch l ON l.trace_id = h.trace_id AND l.rank IS NOT DISTINCT FROM h.rank
+    LEFT JOIN copies c ON c.trace_id = h.trace_id AND c.launch_id = h.event_id
+    -- Where work does not repeat, a wait with no launch after it holds nothing up.
+    WHERE activity IN ('sync', 'copy') AND role = 'steady' AND (p.steps > 1 OR h.start_ns <= l.at_ns)
+    GROUP BY ALL
+), room AS (
+    SELECT run_id, rank, sum(if(cause = 'memory', per_step_ns, 0)) AS exposed,
+        sum(if(cause IN ('sync', 'copy', 'launch', 'cpu', 'python', 'unexplained'), per_step_ns, 0))
+            AS fillable
+    FROM step_budget GROUP BY ALL
+), costs AS (
+    -- A host that never waits runs ahead by the time it saved, until no idle time is left.
+    SELECT s.*, copying * least(1, exposed / greatest(sum(copying) OVER r, 1)) AS transfer,
+        (blocked - copying) * least(1, fillable / greatest(sum(blocked - copying) OVER r, 1)) AS idle
+    FROM sites s JOIN room ON room.run_id = s.run_id AND room.rank IS NOT DISTINCT FROM s.rank
+    WINDOW r AS (PARTITION BY s.run_id, s.rank)
+)
+SELECT run_id, rank, reason, top_op, phase, source_file, source_line, source_function, source_exact, call,
+    calls_per_step, blocked::BIGINT AS blocked_ns, bytes_per_step, direction, pageable,
+    transfer::BIGINT AS transfer_ns, idle::BIGINT AS idle_ns, (transfer + idle)::BIGINT AS cost_ns
+FROM costs ORDER BY cost_ns DESC, rank, reason, top_op, source_file, source_line;

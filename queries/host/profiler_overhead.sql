@@ -1,0 +1,35 @@
+-- title = "An estimate of the host time that PyTorch's profiler added to a steady step"
+-- grain = "one row per rank"
+-- reads = ["events", "traces", "windows", "rank_pace"]
+-- cached = true
+-- params.op_ns = { default = 1500, doc = "Cost of recording an operator." }
+-- params.frame_ns = { default = 500, doc = "Of a Python frame." }
+-- params.memory_ns = { default = 500, doc = "Of an allocation or a free." }
+-- params.runtime_ns = { default = 500, doc = "Of a runtime call (assumed)." }
+-- [columns]
+-- run_id = "Run the row belongs to."
+-- rank = "Rank; NULL if unstated."
+-- op_events = "Operators and annotations recorded in a step."
+-- frame_events = "Python frames."
+-- memory_events = "Allocations and frees."
+-- runtime_events = "Runtime calls."
+-- overhead_ns = "Each count times its cost. It is an estimate, within a factor of about two."
+
+WITH steady AS (
+    SELECT rank_id, trace_id, rank, min(start_ns) AS from_ns, max(start_ns + dur_ns) AS to_ns
+    FROM windows SEMI JOIN (FROM traces WHERE producer = 'pytorch') USING (trace_id)
+    WHERE role = 'steady' GROUP BY ALL
+), counts AS (
+    SELECT rank_id, count(*) FILTER (kind IN ('op', 'annotation')) AS op_events,
+        count(*) FILTER (kind = 'python') AS frame_events,
+        count(*) FILTER (kind = 'memory') AS memory_events,
+        count(*) FILTER (kind = 'runtime') AS runtime_events
+    FROM events e JOIN steady s ON s.trace_id = e.trace_id AND s.rank IS NOT DISTINCT FROM e.rank
+    WHERE e.start_ns BETWEEN from_ns AND to_ns GROUP BY ALL
+), per_step AS (
+    SELECT run_id, rank, (COLUMNS('_events') / p.steps)::BIGINT
+    FROM counts c JOIN rank_pace p USING (rank_id)
+)
+SELECT *, (op_events * $op_ns + frame_events * $frame_ns + memory_events * $memory_ns
+    + runtime_events * $runtime_ns)::BIGINT AS overhead_ns
+FROM per_step ORDER BY run_id, rank;
