@@ -194,6 +194,7 @@ TABLES: dict[str, Table] = {
             "event_id": ("BIGINT", "The event that was running; NULL if none was."),
             "name": ("VARCHAR", "Its name."),
             "event_dur_ns": ("BIGINT", "Its whole duration."),
+            "event_calls": ("BIGINT", "Operator calls inside it, if it is a primitive operator."),
             "top_op": _OPERATOR["top_op"],
         }
         | ATTRIBUTION,

@@ -16,7 +16,9 @@ MAX_WIDTH = 100
 
 
 def complain(message: str, kind: str = "error") -> None:
-    print(f"{kind}: " + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    print(
+        f"{kind}: " + "\n".join(map(printable, message.expandtabs(2).split("\n"))), file=sys.stderr
+    )
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -1,11 +1,13 @@
 """Write a query's result as a table, JSON or CSV. Text from a trace stays text in each."""
 
 import csv
+import functools
+import itertools
 import re
 import shutil
 from collections.abc import Iterator
 from enum import StrEnum
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import duckdb
 import msgspec
@@ -33,14 +35,8 @@ def write_rows(relation: Relation, format_: RowFormat, file: IO[str]) -> None:
 
 def _rows(relation: Relation) -> Iterator[tuple[Any, ...]]:
     """The first rows are fetched at once, so that SQL that fails has written nothing."""
-    first = relation.fetchmany(_FETCH_ROWS)
-
-    def rest(rows: list[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
-        while rows:
-            yield from rows
-            rows = relation.fetchmany(_FETCH_ROWS)
-
-    return rest(first)
+    fetch = functools.partial(cast(Any, relation).fetchmany, _FETCH_ROWS)
+    return itertools.chain(fetch(), itertools.chain.from_iterable(iter(fetch, [])))
 
 
 def _json(relation: Relation, file: IO[str]) -> None:

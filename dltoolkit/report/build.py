@@ -8,16 +8,19 @@ from dltoolkit.findings import source_of
 from dltoolkit.report import causes
 from dltoolkit.report.cautions import cautions
 from dltoolkit.report.model import Attribution, Cost, Hotspot, Summary
-from dltoolkit.report.phrases import device_word
 from dltoolkit.report.verdict import verdict
 from dltoolkit.rules.subject import Subject
 
 HOTSPOTS = 3
 
-_STEPS = """
+_STEPS = r"""
 SELECT median(dur_ns) FILTER (role = 'steady')::BIGINT AS step_ns,
     count(step) FILTER (role <> 'partial') AS steps, (SELECT min(origin) FROM steps) AS origin,
-    (SELECT mode(name) FROM devices SEMI JOIN working_devices USING (trace_id, device)) AS device
+    coalesce(
+        (SELECT mode(name) FROM devices SEMI JOIN working_devices USING (trace_id, device)),
+        (SELECT min(name) FROM devices HAVING min(name) = max(name))) AS device,
+    coalesce((SELECT max(nullif(regexp_extract(process_name, '\b(TPU|MTIA)\b'), '')) FROM threads),
+        'GPU') AS device_kind
 FROM windows"""
 
 
@@ -34,12 +37,13 @@ def summarize(catalog: Catalog) -> Summary:
     return Summary(
         run_id=manifest.run_id,
         name=manifest.name,
-        device=steps["device"],
+        device=None if subject.basis == "host" else steps["device"],
+        device_kind=steps["device_kind"],
         basis=subject.basis,
         ranks=ranks,
         steps=round(steps["steps"] / ranks),
         step_origin=steps["origin"],
-        verdict=verdict(subject, breakdown, findings, device_word(steps["device"])),
+        verdict=verdict(subject, breakdown, findings, steps["device_kind"]),
         step_ns=steps["step_ns"] or window_ns,
         mean_step_ns=sum(pace["mean_ns"] for pace in subject.paces.values()) // ranks or window_ns,
         breakdown=breakdown,

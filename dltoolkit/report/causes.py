@@ -15,12 +15,13 @@ _CAUSES = {
     "compile": ("compiling", "while code is compiled"),
     "driver": ("slow driver calls", "during slow calls to the driver"),
     "cpu": ("CPU operators", "while operators run on the CPU"),
-    "python": ("Python", "while Python code runs between operators"),
+    "python": ("Python", "while Python code runs outside any operator"),
     "unexplained": ("unexplained", "while the host does something that was not recorded"),
     "queued": ("queue delay", "between kernels that were already launched"),
+    "unseen": ("unrecorded", "behind work that is not in the trace"),
     "profiler": ("profiler", "while the profiler itself works"),
 }
-_ON_HOST = {"launch": ("operator overhead", "on tiny operators and the Python between them")}
+_ON_HOST = {"launch": ("operator overhead", "in tiny operators and the Python between them")}
 
 
 def _words(cause: str, basis: str) -> tuple[str, str]:

@@ -19,7 +19,7 @@ SELECT max(pace_ns) FROM (
 
 
 def cautions(subject: Subject) -> Iterator[str]:
-    for check in (_lost_launches, _missing_ranks, _clocks, _overhead, _run_ahead):
+    for check in (_lost_launches, _unrecorded, _missing_ranks, _clocks, _overhead, _run_ahead):
         yield from check(subject)
 
 
@@ -30,7 +30,7 @@ def _lost_launches(subject: Subject) -> Iterator[str]:
         yield (
             "Kernels were launched but not recorded. Either they were captured into a graph, the "
             "profiler collected hardware counters instead, or CUPTI (ROCtracer on AMD) was not "
-            "available: look for its message in the job's log, and record with ProfilerActivity.CUDA."
+            "available: look for its message in the job's log."
         )
     elif lost > LOST_LAUNCH_SHARE * launches:
         yield (
@@ -39,12 +39,25 @@ def _lost_launches(subject: Subject) -> Iterator[str]:
         )
 
 
+def _unrecorded(subject: Subject) -> Iterator[str]:
+    if any(row["cause"] == "unseen" and row["share"] >= DISTORTING_SHARE for row in subject.budget):
+        yield (
+            "Launched work waited for long stretches with nothing recorded on the device. Older "
+            "profilers miss most kernels of a graph; another process may also share the device."
+        )
+    if subject.basis == "host" and subject.catalog.scalar("SELECT count(*) FROM devices"):
+        yield (
+            "The machine has an accelerator, but the trace has no work on it. If the job uses it, "
+            "record again with its activity switched on (ProfilerActivity.CUDA)."
+        )
+
+
 def _missing_ranks(subject: Subject) -> Iterator[str]:
     world = max(trace["world_size"] or 0 for trace in subject.traces)
     present = sorted({row["rank"] for row in subject.coverage} - {None})
     if present and len(present) < world:
         which = f"rank {present[0]}" if len(present) == 1 else f"ranks {ranges(present)}"
-        gaps = [rank for rank in range(min(world, 1 << 20)) if rank not in set(present)]
+        gaps = list(set(range(min(world, 1 << 20))) - set(present))
         yield f"The run is partial: it has {which} of {world:,} (missing: {ranges(gaps)})."
 
 
@@ -57,10 +70,11 @@ def _clocks(subject: Subject) -> Iterator[str]:
         "ORDER BY abs(offset_ns) DESC"
     )
     for row in skewed[:1]:
+        way = "ahead" if row["offset_ns"] > 0 else "behind"
         yield (
-            f"The ranks' clocks disagree: rank {row['rank']}'s is {duration(abs(row['offset_ns']))} "
-            f"{'ahead' if row['offset_ns'] > 0 else 'behind'} (see the query clock_offsets). No "
-            "figure here compares times across ranks."
+            f"The ranks' clocks disagree: rank {row['rank']}'s is "
+            f"{duration(abs(row['offset_ns']))} {way} (see the query clock_offsets). No figure "
+            "here compares times across ranks."
         )
 
 

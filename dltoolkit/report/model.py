@@ -36,6 +36,7 @@ class Summary:
     run_id: str
     name: str
     device: str | None
+    device_kind: str  # What to call it in a sentence, such as `GPU`.
     basis: str  # Whose time is judged: `device`, `host`, or `missing` device records.
     ranks: int
     steps: int  # Of one rank, warm-up included; 0 if none were found.

@@ -10,11 +10,6 @@ SHOWN_SHARE = 0.01
 UNEVEN_RATIO = 1.15
 
 
-def device_word(model: str | None) -> str:
-    """What to call the device in a sentence."""
-    return next((kind for kind in ("TPU", "MTIA") if kind in (model or "")), "GPU")
-
-
 def heading(summary: Summary) -> list[str]:
     parts = [summary.name]
     if summary.basis == "host":
@@ -53,9 +48,7 @@ def footnotes(summary: Summary) -> list[str]:
     """What is attributed, and what was not checked."""
     notes = []
     if shares := summary.attribution:
-        time = (
-            f"{device_word(summary.device)} time" if summary.basis == "device" else "operator time"
-        )
+        time = f"{summary.device_kind} time" if summary.basis == "device" else "operator time"
         if shares.to_source:
             note = f"{percent(shares.to_source)} of {time} is attributed to your code."
         else:

@@ -8,7 +8,7 @@ from dltoolkit.wording import duration, percent, short_name
 
 NOTABLE_SHARE = 0.10
 HEALTHY_SHARE = 0.75
-_BUSY = ("compute", "communication", "memory")
+_NOT_IDLE = ("compute", "communication", "memory", "unseen")
 _WITHOUT_RULE = ("unexplained", "python", "cpu")
 
 
@@ -25,15 +25,18 @@ def verdict(subject: Subject, breakdown: list[Cost], findings: list[Finding], de
         return "The trace has no operators or device work to judge. Its events can be queried."
     shares = {cost.cause: cost.share for cost in breakdown}
     remark = _late_rank(subject) or _unclaimed(subject, shares)
-    healthy = not remark and not any(finding.saving_ns for finding in findings)
+    quiet = not remark and not any(finding.saving_ns for finding in findings)
+    healthy = quiet and shares.get("compute", 0) >= HEALTHY_SHARE
     period = "each step" if subject.has_steps else "the recording"
     if subject.basis == "device":
-        opening = _on_device(shares, period, device)
+        opening = _on_device(shares, period, device, healthy)
     else:
         opening = _on_host(shares, period)
-    if healthy and shares.get("compute", 0) >= HEALTHY_SHARE:
+    if healthy:
         remark = "The run looks healthy: to go faster, the costliest work itself must shrink."
-    elif healthy:
+    elif quiet and shares.get("launch", 0) >= NOTABLE_SHARE:
+        remark = "Allowing for the profiler's own overhead, there is little to gain there."
+    elif quiet and shares.get("unseen", 0) < NOTABLE_SHARE:
         remark = "No cause that a rule knows is large enough to be worth fixing."
     return f"{opening} {remark}".strip()
 
@@ -44,9 +47,14 @@ def _mostly(shares: dict[str, float], basis: str) -> str:
     return f"{how} {causes.phrase(cause, basis)}"
 
 
-def _on_device(shares: dict[str, float], period: str, device: str) -> str:
-    idle = {cause: share for cause, share in shares.items() if cause not in _BUSY}
+def _on_device(shares: dict[str, float], period: str, device: str, healthy: bool) -> str:
+    idle = {cause: share for cause, share in shares.items() if cause not in _NOT_IDLE}
     idle_share = sum(idle.values())
+    if shares.get("unseen", 0) >= NOTABLE_SHARE:
+        return (
+            f"The trace shows nothing for {percent(shares['unseen'])} of {period} although work had "
+            f"been launched, so the {device} was probably busy with kernels that were not recorded."
+        )
     moving = max(("communication", "memory"), key=lambda cause: shares.get(cause, 0))
     if shares.get(moving, 0) >= max(NOTABLE_SHARE, idle_share):
         doing = "communicates" if moving == "communication" else "copies"
@@ -54,17 +62,18 @@ def _on_device(shares: dict[str, float], period: str, device: str) -> str:
             f"The {device} computes for {percent(shares.get('compute', 0))} of {period}, and "
             f"only {doing} for {percent(shares[moving])}."
         )
-    if idle_share >= NOTABLE_SHARE:
-        return f"The {device} is idle for {percent(idle_share)} of {period}, {_mostly(idle, 'device')}."
+    if idle_share >= NOTABLE_SHARE and not healthy:
+        mostly = _mostly(idle, "device")
+        return f"The {device} is idle for {percent(idle_share)} of {period}, {mostly}."
     return f"The {device} is busy for {percent(1 - idle_share)} of {period}."
 
 
 def _on_host(shares: dict[str, float], period: str) -> str:
     rest = {cause: share for cause, share in shares.items() if cause != "compute"}
-    computing = f"Operators compute for {percent(shares.get('compute', 0))} of {period} on the CPU"
+    computing = f"The CPU computes for {percent(shares.get('compute', 0))} of {period}"
     if sum(rest.values()) < NOTABLE_SHARE:
         return f"{computing}."
-    return f"{computing}; the rest is spent {_mostly(rest, 'host')}."
+    return f"{computing}; the rest passes {_mostly(rest, 'host')}."
 
 
 def _late_rank(subject: Subject) -> str:

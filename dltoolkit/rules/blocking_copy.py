@@ -34,7 +34,7 @@ def blocking_copy(subject: Subject) -> Iterator[Finding]:
         fix = "Keep results on the GPU, and bring them back once every few steps."
     elif subject.is_jax:
         title = "Copies to the GPU stop the step"
-        fix = "Call jax.device_put on the next batch while this one is used, and keep constants there."
+        fix = "Call jax.device_put on the next batch while this one is used."
     elif 0 < (top["bytes_per_step"] or 0) <= SMALL_COPY_BYTES * top["calls_per_step"]:
         title = "Tiny copies to the GPU each drain its queue"
         fix = (

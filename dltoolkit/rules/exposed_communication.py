@@ -58,7 +58,7 @@ def exposed_communication(subject: Subject) -> Iterator[Finding]:
     if subject.is_jax:
         fix = "Give each device more work per step, or shard so that less data is exchanged."
     elif calls >= MANY_COLLECTIVES:
-        fix = "Merge the small collectives: use DistributedDataParallel's buckets, or one flat tensor."
+        fix = "Merge the small collectives: use DDP's buckets, or one flat tensor."
     elif next(iter(totals(sites, "phase")), "") == "backward":
         fix = (
             "Enlarge the batch of each rank, accumulate gradients under no_sync(), or send them "

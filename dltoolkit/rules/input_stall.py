@@ -52,9 +52,10 @@ def input_stall(subject: Subject) -> Iterator[Finding]:
         title = "The step waits for its batch"
         fix = "Prepare the next batch in a background thread or process while this one is used."
     waits = "The GPU is idle" if subject.basis == "device" else "The loop waits"
+    cost = f"{duration(worst['per_step_ns'])} {subject.a_step}"
     yield Finding(
         title=title,
-        detail=f"{waits} for {duration(worst['per_step_ns'])} {subject.a_step} while data is loaded.",
+        detail=f"{waits} for {cost} while data is loaded.",
         fix=fix,
         source=main_source(subject.sites(worst["rank"], "input")),
         rank=subject.guilty(ranks, "per_step_ns"),

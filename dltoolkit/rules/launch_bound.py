@@ -9,9 +9,12 @@ from dltoolkit.wording import count, duration, listing, percent, short_name
 MIN_SHARE = 0.15
 MIN_LAUNCHES = 10
 MIN_TINY_OPS = 100
+# On a device the profiler can cause every gap. On the host, calling an operator is never free.
+MOST_OVERHEAD = 0.7
 
 _GAPS = """
-SELECT b.rank, b.per_step_ns AS gaps_ns, least(coalesce(o.overhead_ns, 0), gaps_ns) AS profiler_ns,
+SELECT b.rank, b.per_step_ns AS gaps_ns,
+  least(coalesce(o.overhead_ns, 0), gaps_ns * {most})::BIGINT AS profiler_ns,
   least(coalesce(s.idle_ns, 0), gaps_ns - profiler_ns) AS after_syncs_ns,
   gaps_ns - profiler_ns - after_syncs_ns AS saving_ns
 FROM step_budget b
@@ -50,7 +53,8 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
         subject.share(rank, subject.cost(rank, "launch")) < MIN_SHARE / 2 for rank in subject.paces
     ):
         return
-    ranks = subject.catalog.rows(_GAPS)
+    query = _GAPS.format(most=1 if on_device else MOST_OVERHEAD)
+    ranks = subject.catalog.rows(query)
     worst = ranks[0]
     unprofiled_ns = subject.paces[worst["rank"]]["mean_ns"] - worst["profiler_ns"]
     if worst["saving_ns"] < MIN_SHARE * unprofiled_ns:
@@ -83,7 +87,7 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
         detail += f" Most of all: {listing([short_name(op) for op in ops])}."
     if worst["profiler_ns"] * 10 >= worst["gaps_ns"]:
         real = percent(worst["saving_ns"] / unprofiled_ns)
-        detail += f" Without the profiler's overhead, the saving is about {real} (an estimate)."
+        detail += f" The saving is an estimated {real} of the time without the profiler."
     if totals(sites, "phase").get("optimizer", 0) * 3 >= worst["gaps_ns"]:
         fix = f"Create the optimizer with fused=True or foreach=True. Then: {fix}"
     yield Finding(
@@ -95,5 +99,5 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
         saving_ns=worst["saving_ns"],
         saving_kind="bound",
         evidence=worst,
-        query=_GAPS,
+        query=query,
     )

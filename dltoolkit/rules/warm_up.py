@@ -7,6 +7,8 @@ from dltoolkit.rules.recurrence import allocations_recur, recurs
 from dltoolkit.rules.subject import Subject, main_source
 from dltoolkit.wording import count, duration, short_name
 
+MIN_ONCE_NS = 100_000_000  # Starting the profiler costs a first step tens of milliseconds.
+
 _SLOW_START = """
 SELECT w.rank, count(*) AS slow_steps, sum(dur_ns - median_ns)::BIGINT AS once_ns, median_ns
 FROM windows w JOIN rank_pace USING (rank_id) WHERE role = 'warm-up'
@@ -62,7 +64,8 @@ def _inside_steady_time(subject: Subject, fix: str) -> Iterator[Finding]:
     sites = subject.sites(ranks[0]["rank"], *once)
     top = max(sites, key=lambda site: site["longest_ns"])
     if top["cause"] == "compile":
-        detail = f"Compiling takes {duration(subject.cost(ranks[0]['rank'], 'compile'))} {subject.a_step}."
+        compiling_ns = subject.cost(ranks[0]["rank"], "compile")
+        detail = f"Compiling takes {duration(compiling_ns)} {subject.a_step}."
     else:
         inside = f" in {short_name(top['top_op'])}" if top["top_op"] else ""
         detail = (
@@ -83,7 +86,7 @@ def _inside_steady_time(subject: Subject, fix: str) -> Iterator[Finding]:
 
 def _slow_start(subject: Subject, fix: str) -> Iterator[Finding]:
     starts = subject.catalog.rows(_SLOW_START)
-    if not starts or starts[0]["once_ns"] < starts[0]["median_ns"]:
+    if not starts or starts[0]["once_ns"] < max(starts[0]["median_ns"], MIN_ONCE_NS):
         return
     start = starts[0]
     sites = subject.catalog.rows(_SLOW_START_SITES.format(literal(start["rank"])))

@@ -8,7 +8,7 @@
 -- device = "Device index."
 -- start_ns = "Start."
 -- dur_ns = "Length."
--- cause = "`input`, `gc`, `compile`, `alloc`, `sync`, `copy`, `profiler`; `driver` (a slow runtime call); `launch` (a short gap); in a long gap `cpu` (operators), `host-comm`, `python` or `unexplained` (nothing recorded); `queued` (the work was already issued)."
+-- cause = "`input`, `gc`, `compile`, `alloc`, `sync`, `copy`, `profiler`; `driver` (a slow runtime call); `launch` (a short gap); in a long gap `cpu` (operators), `host-comm`, `python` or `unexplained` (nothing recorded); after the next work was issued, `queued` if short and else `unseen` (the device probably ran something that is not in the file)."
 -- event_id = "The host event that was running; NULL if none was."
 -- name = "Its name."
 -- top_op = "Operator that the program called."
@@ -49,7 +49,7 @@ WITH gaps AS (
 SELECT * EXCLUDE (gap_ns) FROM charged
 UNION ALL BY NAME
 SELECT window_id, device, start_ns + host_ns AS start_ns, dur_ns - host_ns AS dur_ns,
-    'queued' AS cause
+    if(dur_ns - host_ns <= $short_gap_ns, 'queued', 'unseen') AS cause
 FROM idle_gaps WHERE dur_ns > host_ns
 UNION ALL BY NAME
 -- Time before the host's first recorded event, or after its last.

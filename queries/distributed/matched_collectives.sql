@@ -20,7 +20,7 @@ WITH launched AS (
     WINDOW mine AS (PARTITION BY run_id, k.rank, step)
 )
 SELECT run_id, rank, step, position, name, start_ns, start_ns + dur_ns AS end_ns FROM launched
+WINDOW everyone AS (PARTITION BY run_id, step)
 QUALIFY min(total) OVER everyone = max(total) OVER everyone
     AND min(rank) OVER everyone < max(rank) OVER everyone
-WINDOW everyone AS (PARTITION BY run_id, step)
 ORDER BY run_id, step, position, rank;

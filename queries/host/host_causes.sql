@@ -2,6 +2,7 @@
 -- grain = "one row per span of `host_spans`"
 -- reads = ["host_spans", "windows", "coverage"]
 -- params.tiny_op_ns = { default = 30000, doc = "Longest operator that is mostly overhead." }
+-- params.nested_op_ns = { default = 3000, doc = "Or this much for each operator inside it, as in `stack`." }
 -- params.brief_ns = { default = 100000, doc = "Longest Python between operators that is overhead." }
 -- params.slow_call_ns = { default = 2000000, doc = "Shortest runtime call that counts as slow." }
 -- [columns]
@@ -21,7 +22,7 @@
 SELECT window_id, h.start_ns, h.dur_ns,
     CASE WHEN activity = 'runtime' AND event_dur_ns >= $slow_call_ns THEN 'driver'
         WHEN activity IN ('operator', 'runtime')
-            THEN if(event_dur_ns <= $tiny_op_ns, 'launch', 'compute')
+            THEN if(event_dur_ns <= greatest($tiny_op_ns, event_calls * $nested_op_ns), 'launch', 'compute')
         WHEN activity <> 'python' THEN activity
         WHEN h.dur_ns <= $brief_ns THEN 'launch'
         WHEN event_id IS NULL THEN 'unexplained' ELSE 'python' END AS cause,

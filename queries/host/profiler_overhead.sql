@@ -2,7 +2,7 @@
 -- grain = "one row per rank"
 -- reads = ["events", "traces", "windows", "rank_pace"]
 -- cached = true
--- params.op_ns = { default = 1500, doc = "Cost of recording an operator." }
+-- params.op_ns = { default = 1300, doc = "Cost of recording an operator." }
 -- params.frame_ns = { default = 500, doc = "Of a Python frame." }
 -- params.memory_ns = { default = 500, doc = "Of an allocation or a free." }
 -- params.runtime_ns = { default = 500, doc = "Of a runtime call (assumed)." }

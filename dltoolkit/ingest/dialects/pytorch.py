@@ -1,4 +1,4 @@
-"""PyTorch's profiler (Kineto), from its first layout to the current one, on CUDA and ROCm."""
+"""PyTorch's profiler (Kineto), from its first layout to the current one, on any accelerator."""
 
 import json
 
@@ -11,7 +11,14 @@ _CATEGORIES = {
     "op": ["cpu_op", "Operator"],
     "annotation": ["user_annotation"],
     "python": ["python_function"],
-    "runtime": ["cuda_runtime", "cuda_driver", "Runtime"],
+    "runtime": [
+        "Runtime",
+        *(
+            f"{kind}_{api}"
+            for kind in ("cuda", "xpu", "privateuse1")
+            for api in ("runtime", "driver")
+        ),
+    ],
     "kernel": ["kernel", "Kernel"],
     "copy": ["gpu_memcpy", "Memcpy"],
     "memset": ["gpu_memset", "Memset"],
@@ -23,6 +30,8 @@ _ARGS = {
     "device": "BIGINT",
     "stream": "BIGINT",
     "bytes": "BIGINT",
+    "size": "BIGINT",
+    "direction": "VARCHAR",
     "rank": "INTEGER",
     "Sequence number": "BIGINT",
     "Fwd thread id": "BIGINT",
@@ -35,26 +44,48 @@ _NODE = "autograd::engine::evaluate_function"
 
 def _matches(stage: Stage) -> bool:
     known = literal([name for names in _CATEGORIES.values() for name in names])
-    select = f"FROM raw_slices WHERE category IN {known} OR name ^@ 'aten::' LIMIT 1"
-    return scalar(stage.db, select) is not None
+    select = f"SELECT 1 FROM raw_slices WHERE category IN {known} LIMIT 1"
+    return scalar(stage.db, select) is not None or bool(_legacy_pids(stage, "CPU"))
+
+
+def _legacy_pids(stage: Stage, side: str) -> list[int]:
+    """The autograd profiler before Kineto has no categories, and a process for each side."""
+    select = f"SELECT list(DISTINCT pid) FROM raw_threads WHERE process_name = '{side} functions'"
+    return scalar(stage.db, select) or []
 
 
 def _fields(stage: Stage) -> str:
     by_category = " ".join(
         f"WHEN category IN {literal(names)} THEN '{kind}'" for kind, names in _CATEGORIES.items()
     )
+    is_op = "category IN ('cpu_op', 'Operator')"
+    if host := _legacy_pids(stage, "CPU"):
+        device = literal(_legacy_pids(stage, "CUDA"))
+        is_op = f"pid IN {literal(host)}"
+        by_category = f"WHEN {is_op} THEN 'op' WHEN pid IN {device} THEN 'device_annotation'"
+        if scalar(stage.db, "SELECT count(*) FROM raw_threads WHERE process_name ^@ 'CUDA f'"):
+            stage.warn(
+                "The old autograd profiler records no kernels, so only the host is judged. "
+                "Record with torch.profiler."
+            )
     # Old layouts file annotations under operators, and the first one spells an argument otherwise.
+    # MTIA files its waits with its work, and long host regions with its runtime calls.
     return f"""
     SELECT event_id, pid, tid, name, start_ns, dur_ns,
-        CASE WHEN category IN ('cpu_op', 'Operator') AND (name ^@ 'ProfilerStep#'
+        CASE WHEN {is_op} AND (name ^@ 'ProfilerStep#'
                 OR name ^@ 'Optimizer.' OR name ^@ 'enumerate(Data') THEN 'annotation'
             {by_category}
+            WHEN category = 'mtia_runtime' THEN if(a.correlation > 0, 'runtime', 'annotation')
+            WHEN category = 'mtia_ccp_events' AND NOT name ^@ 'event_'
+                THEN if(name = 'dma_request', 'copy', 'kernel')
             WHEN name = '[memory]' THEN 'memory'
             WHEN name ^@ 'Iteration Start: ' OR name = 'Record Window End' THEN 'profiler'
             ELSE 'other' END AS kind,
-        a."Call stack" AS detail, {"a.rank" if _is_merged(stage) else "NULL"} AS rank,
+        coalesce(a."Call stack", if(kind = 'copy', a.direction, NULL)) AS detail,
+        {"a.rank" if _is_merged(stage) else "NULL"} AS rank,
         nullif(a.correlation, 0) AS correlation, coalesce(a.device, pid) AS device,
-        coalesce(a.stream, tid) AS stream, a.bytes, a."Sequence number" AS sequence,
+        coalesce(a.stream, tid) AS stream, coalesce(a.bytes, if(kind = 'copy', a.size, NULL)) AS bytes,
+        a."Sequence number" AS sequence,
         a."Fwd thread id" > 0 OR name ^@ '{_NODE}' AS backward,
         coalesce(a."Input Dims", if(category = 'Operator', args -> 'Input dims', NULL))
             AS input_dims,
@@ -117,16 +148,18 @@ def _labels(stage: Stage) -> str:
     )
     SELECT *,
         CASE WHEN kind <> 'runtime' THEN NULL
-            WHEN name LIKE '%Synchronize%' THEN 'sync'
-            WHEN name LIKE '%Memcpy%' THEN if(name LIKE '%Async%', 'copy', 'blocking_copy')
-            WHEN regexp_matches(name, 'Launch(Cooperative)?Kernel|GraphLaunch') THEN 'launch'
+            WHEN name ILIKE '%synchronize%' THEN 'sync'
+            WHEN name ILIKE '%memcpy%' THEN if(name LIKE '%Async%', 'copy', 'blocking_copy')
+            WHEN regexp_matches(name, 'Launch(Cooperative)?Kernel|(Graph|Kernel)Launch|^runFunction')
+                THEN 'launch'
             WHEN regexp_matches(name, 'Malloc|Free|HostAlloc|Mem(Alloc|Create|Map|Unmap|Release)')
                 AND name NOT LIKE '%Async%' THEN 'alloc'
         END AS call,
         CASE WHEN activity IN ('input', 'compile') THEN activity
             WHEN kind = 'annotation' AND name ^@ 'Optimizer.' THEN 'optimizer'
             WHEN regexp_matches(name, 'torch/autograd/__init__.py\(\d+\): (backward|grad)$')
-                OR name = 'torch::autograd::AccumulateGrad' THEN 'backward'
+                OR kind = 'op' AND regexp_matches(name, 'Backward\d*$|::AccumulateGrad$')
+                THEN 'backward'
         END AS phase,
         if(kind = 'python' AND name ^@ 'nn.Module: ', name[12:], NULL) AS module,
         CASE WHEN kind <> 'annotation' THEN NULL
@@ -138,7 +171,9 @@ def _labels(stage: Stage) -> str:
         kind = 'op' AND regexp_matches(name, '^\w+::\w+$|^triton_|cpp_fused') AS primitive,
         name = 'aten::copy_' AS copies,
         kind = 'kernel' AND regexp_matches(name, '(?i)nccl|rccl') AS communication,
-        if(kind = 'copy', nullif(regexp_extract(name, '[HDP]to[HDP]'), ''), NULL) AS direction,
+        CASE WHEN kind <> 'copy' THEN NULL
+            WHEN detail LIKE '%_TO_%' THEN regexp_replace(detail, '^(.).*_TO_(.).*', '\1to\2')
+            ELSE nullif(regexp_extract(name, '[HDP]to[HDP]'), '') END AS direction,
         CASE WHEN kind <> 'copy' THEN NULL WHEN name LIKE '%Pageable%' THEN true
             WHEN name LIKE '%Pinned%' THEN false END AS pageable
     FROM activities"""

@@ -86,7 +86,8 @@ def _worth_naming(slices: Slices, tree: Tree, launches: Launches, role: Ints) ->
     named |= frames & ((role == MAIN) | (tree.op != NONE))
     # A collection stops every thread, whichever one runs it.
     named = named & (role != NONE) | slices.have("activity", "gc")
-    return named & (slices.dur_ns > 0)
+    named &= slices.dur_ns > 0
+    return named
 
 
 def _timeline(

@@ -124,6 +124,7 @@ def device_events(s: Slices, tree: Tree, owners: Owners, launches: Launches) -> 
 
 
 def host_spans(s: Slices, tree: Tree, owners: Owners, ranks: list[Spans]) -> Iterator[Batch]:
+    calls = np.bincount(tree.top_op[~tree.top_level & s.have("kind", "op")], minlength=len(s))
     offsets = itertools.accumulate((len(spans.event) for spans in ranks), initial=0)
     for spans, offset in zip(ranks, offsets, strict=False):
         for part in _batches(np.arange(len(spans.event))):
@@ -139,6 +140,7 @@ def host_spans(s: Slices, tree: Tree, owners: Owners, ranks: list[Spans]) -> Ite
                     "activity": _words(spans.activity[part], ACTIVITIES),
                     "event_id": _ids(s, rows),
                     "event_dur_ns": nullable(take(s.dur_ns, rows)),
+                    "event_calls": nullable(take(calls, rows)),
                     "top_op": _labels(s, take(tree.top_op, rows), "name")["name"],
                     "step": nullable(spans.step[part]),
                 }
