@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -98,13 +98,15 @@ def open(
     path: PathLike,
     *,
     run: str | None = None,
+    side_files: Sequence[PathLike] = (),
     strict: bool = False,
     trace_processor: PathLike | None = None,
     show_progress: bool = False,
 ) -> Run:
     """Open a trace file, a folder that holds one run, or a store.
 
-    `run` picks one run of a store. `strict` refuses a damaged file instead of repairing it.
+    `run` picks one run of a store. `side_files` are compile logs or a recording's notes that do
+    not lie beside the trace. `strict` refuses a damaged file instead of repairing it.
     `trace_processor` names Perfetto's program of that name, to read with it instead.
     """
     path = Path(path).expanduser()
@@ -112,7 +114,7 @@ def open(
     if store.is_store(path):
         runs = store.read_runs(path.absolute())
     else:
-        with discover(path) as plan:
+        with discover(path, [Path(side) for side in side_files]) as plan:
             runs = [_cached(plan, _options(strict, trace_processor), show_progress, cleanup)]
     return Run(str(path), runs if run is None else [_pick(runs, run, path)], cleanup)
 
@@ -121,6 +123,7 @@ def ingest_into(
     path: PathLike,
     output: PathLike,
     *,
+    side_files: Sequence[PathLike] = (),
     strict: bool = False,
     trace_processor: PathLike | None = None,
     show_progress: bool = False,
@@ -132,7 +135,7 @@ def ingest_into(
     path, output = Path(path).expanduser(), Path(output).expanduser().absolute()
     if store.is_store(path):
         raise StoreError(f"{path}: is already a store. Give a trace file or a folder of them.")
-    with discover(path) as plan:
+    with discover(path, [Path(side) for side in side_files]) as plan:
         earlier = store.read_runs(output) if store.is_store(output) else []
         same = next((run for run in earlier if run.manifest.run_id == plan.run_id), None)
         if same and same.is_whole():
@@ -143,7 +146,9 @@ def ingest_into(
                 store.remove(same.folder, output)
     fingerprints = {file.fingerprint for file in plan.inputs}
     for run in earlier:
-        if run.manifest.source == plan.source and set(run.manifest.fingerprints) < fingerprints:
+        if run.manifest.source == plan.source and (
+            run.manifest.run_id != plan.run_id and set(run.manifest.fingerprints) <= fingerprints
+        ):
             store.remove(run.folder, output)
     return plan.run_id
 

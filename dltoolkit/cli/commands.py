@@ -33,6 +33,10 @@ class ReportFormat(StrEnum):
 _PATH_HELP = "A trace file, a folder that holds one run, a store, or - for standard input."
 TracePath = Annotated[str, typer.Argument(metavar="PATH", help=_PATH_HELP)]
 RunId = Annotated[str | None, typer.Option("--run", metavar="ID", help="One run of a store.")]
+Sides = Annotated[
+    list[Path] | None,
+    typer.Option("--with", metavar="FILE", help="A side file, such as a compile log."),
+]
 Strict = Annotated[bool, typer.Option("--strict", help="Refuse a damaged file; do not repair it.")]
 Engine = Annotated[
     str | None,
@@ -64,8 +68,17 @@ def _root(
     """Why is this slow, which line do I change, and how much will I gain?"""
 
 
-def _open(path: str, run: str | None, strict: bool, engine: str | None) -> api.Run:
-    return api.open(path, run=run, strict=strict, trace_processor=engine, show_progress=True)
+def _open(
+    path: str, run: str | None, sides: list[Path] | None, strict: bool, engine: str | None
+) -> api.Run:
+    return api.open(
+        path,
+        run=run,
+        side_files=sides or (),
+        strict=strict,
+        trace_processor=engine,
+        show_progress=True,
+    )
 
 
 def _ending(file: Path | None) -> str:
@@ -81,13 +94,14 @@ def analyze(
     ] = None,
     file: Output = None,
     run: RunId = None,
+    sides: Sides = None,
     strict: Strict = False,
     engine: Engine = None,
 ) -> None:
     """Give the verdict and the findings."""
     by_ending = {"json": ReportFormat.JSON, "md": ReportFormat.MARKDOWN}
     format_ = format_ or by_ending.get(_ending(file), ReportFormat.TEXT)
-    with output.destination(file) as out, _open(path, run, strict, engine) as opened:
+    with output.destination(file) as out, _open(path, run, sides, strict, engine) as opened:
         report = opened.analyze()
         if format_ is ReportFormat.TEXT:
             print(text.render(report, output.width(), output.wants_colour(out)), file=out)
@@ -115,11 +129,12 @@ def sql(
     format_: Rows = None,
     file: Output = None,
     run: RunId = None,
+    sides: Sides = None,
     strict: Strict = False,
     engine: Engine = None,
 ) -> None:
     """Run any DuckDB SQL over the tables and the queries."""
-    with _open(path, run, strict, engine) as opened:
+    with _open(path, run, sides, strict, engine) as opened:
         if statement is None and sys.stdin.isatty():
             output.warn(opened.warnings)
             prompt(lambda typed: _execute(opened, typed, format_, file))
@@ -146,6 +161,7 @@ def query(
     format_: Rows = None,
     file: Output = None,
     run: RunId = None,
+    sides: Sides = None,
     strict: Strict = False,
     engine: Engine = None,
 ) -> None:
@@ -160,7 +176,7 @@ def query(
         _print_pairs(found.columns | defaults)
         return
     select = found.select(dict(pair.partition("=")[::2] for pair in parameters or ()))
-    with _open(path, run, strict, engine) as opened:
+    with _open(path, run, sides, strict, engine) as opened:
         _execute(opened, select, format_, file)
         output.warn(opened.warnings)
 
@@ -185,11 +201,19 @@ def ingest(
     store: Annotated[
         Path, typer.Option("--output", "-o", metavar="STORE", help="Created if need be.")
     ],
+    sides: Sides = None,
     strict: Strict = False,
     engine: Engine = None,
 ) -> None:
     """Add a run to a store of Parquet files, and print its id."""
-    run_id = api.ingest_into(path, store, strict=strict, trace_processor=engine, show_progress=True)
+    run_id = api.ingest_into(
+        path,
+        store,
+        side_files=sides or (),
+        strict=strict,
+        trace_processor=engine,
+        show_progress=True,
+    )
     print(run_id)
     with api.open(store, run=run_id) as opened:
         output.warn(opened.warnings)

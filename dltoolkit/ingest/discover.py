@@ -8,12 +8,14 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dltoolkit.errors import ForeignFileError, TraceError, reason
+from dltoolkit.ingest import sidefiles
 from dltoolkit.ingest.formats import detect
+from dltoolkit.ingest.sidefiles import SideFile
 from dltoolkit.store import is_store
 
 STDIN = "-"
@@ -41,11 +43,13 @@ class Plan:
     source: str
     inputs: list[Input]
     warnings: list[str]
+    side_files: tuple[SideFile, ...] = ()
 
     @property
     def run_id(self) -> str:
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", _EXTENSIONS.sub("", self.name)).strip("-")
-        suffix = digest(self.source, *(file.fingerprint for file in self.inputs))[:8]
+        stamps = [file.fingerprint for file in self.inputs] + [f.stamp for f in self.side_files]
+        suffix = digest(self.source, *stamps)[:8]
         return f"{stem[:40] or 'run'}-{suffix}"
 
 
@@ -59,7 +63,7 @@ def looks_like_trace(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def discover(path: Path) -> Iterator[Plan]:
+def discover(path: Path, side_paths: Sequence[Path] = ()) -> Iterator[Plan]:
     """A pipe is copied to a temporary file, which lasts as long as the block."""
     with contextlib.ExitStack() as stack:
         try:
@@ -76,7 +80,11 @@ def discover(path: Path) -> Iterator[Plan]:
         except OSError as error:
             where = error.filename or path
             raise TraceError(f"{where}: cannot be read: {reason(error)}.") from error
-        yield plan
+        given, warnings = sidefiles.given(side_paths)
+        folders = dict.fromkeys(file.path.parent for file in plan.inputs)
+        found = [side for folder in folders for side in sidefiles.beside(folder)]
+        side_files = tuple(dict.fromkeys(given + found))
+        yield replace(plan, warnings=plan.warnings + warnings, side_files=side_files)
 
 
 def _input(path: Path) -> Input:
@@ -119,6 +127,8 @@ def _folder(root: Path) -> Plan:
         entries = sorted(p for folder in level for p in folder.iterdir() if p.name[0] != ".")
         inputs = []
         for path in filter(Path.is_file, entries):
+            if sidefiles.is_named_as_one(path):
+                continue
             try:
                 file = _input(path)
             except TraceError as error:

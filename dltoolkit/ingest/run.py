@@ -8,6 +8,8 @@ from pathlib import Path
 from dltoolkit.errors import ForeignFileError, TraceError
 from dltoolkit.ingest import grouping
 from dltoolkit.ingest.discover import Input, Plan, digest, looks_like_trace
+from dltoolkit.ingest.enrich import enrich
+from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.stage import Options
 from dltoolkit.ingest.trace import Identity, ingest_trace
 from dltoolkit.resources import Resources
@@ -60,6 +62,7 @@ def ingest_run(
     if not traces or (options.strict and faults):
         raise (faults or errors)[0]
     _refuse_unrelated(plan, traces)
+    enrich(Linked(folder, traces, list(plan.side_files), options, warnings))
     fingerprints, ids = [f.fingerprint for f in plan.inputs], [t.trace_id for t in traces]
     write_manifest(
         folder, Manifest(plan.run_id, plan.name, plan.source, fingerprints, ids, warnings)

@@ -84,7 +84,8 @@ def _fields(stage: Stage) -> str:
         coalesce(a."Call stack", if(kind = 'copy', a.direction, NULL)) AS detail,
         {"a.rank" if _is_merged(stage) else "NULL"} AS rank,
         nullif(a.correlation, 0) AS correlation, coalesce(a.device, pid) AS device,
-        coalesce(a.stream, tid) AS stream, coalesce(a.bytes, if(kind = 'copy', a.size, NULL)) AS bytes,
+        coalesce(a.stream, tid) AS stream,
+        coalesce(a.bytes, if(kind = 'copy', a.size, NULL)) AS bytes,
         a."Sequence number" AS sequence,
         a."Fwd thread id" > 0 OR name ^@ '{_NODE}' AS backward,
         coalesce(a."Input Dims", if(category = 'Operator', args -> 'Input dims', NULL))
@@ -150,8 +151,8 @@ def _labels(stage: Stage) -> str:
         CASE WHEN kind <> 'runtime' THEN NULL
             WHEN name ILIKE '%synchronize%' THEN 'sync'
             WHEN name ILIKE '%memcpy%' THEN if(name LIKE '%Async%', 'copy', 'blocking_copy')
-            WHEN regexp_matches(name, 'Launch(Cooperative)?Kernel|(Graph|Kernel)Launch|^runFunction')
-                THEN 'launch'
+            WHEN regexp_matches(name, 'Launch(Cooperative)?Kernel|(Graph|Kernel)Launch')
+                OR name ^@ 'runFunction' THEN 'launch'
             WHEN regexp_matches(name, 'Malloc|Free|HostAlloc|Mem(Alloc|Create|Map|Unmap|Release)')
                 AND name NOT LIKE '%Async%' THEN 'alloc'
         END AS call,

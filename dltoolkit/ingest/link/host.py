@@ -85,7 +85,8 @@ def _worth_naming(slices: Slices, tree: Tree, launches: Launches, role: Ints) ->
     frames = slices.have("kind", "python") & tree.top_level & (long | slices.have("source_file"))
     named |= frames & ((role == MAIN) | (tree.op != NONE))
     # A collection stops every thread, whichever one runs it.
-    named = named & (role != NONE) | slices.have("activity", "gc")
+    named &= role != NONE
+    named |= slices.have("activity", "gc")
     named &= slices.dur_ns > 0
     return named
 

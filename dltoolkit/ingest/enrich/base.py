@@ -1,0 +1,46 @@
+"""A run whose traces are linked and written, but not yet published."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from dltoolkit.database import Connection, conform, connect, read_parquet
+from dltoolkit.ingest.sidefiles import SideFile
+from dltoolkit.ingest.stage import Options
+from dltoolkit.ingest.trace import Identity
+from dltoolkit.resources import Resources
+from dltoolkit.schema import TABLES
+
+
+@dataclass(frozen=True)
+class Linked:
+    folder: Path  # Holds a folder of tables for each trace.
+    traces: list[Identity]
+    side_files: list[SideFile]
+    options: Options
+    warnings: list[str]  # Add to it.
+
+    def table(self, trace_id: str, name: str) -> str:
+        """A table expression that reads one trace's table."""
+        return read_parquet([self.folder / trace_id / f"{name}.parquet"])
+
+    def replace(self, db: Connection, trace_id: str, name: str, select: str) -> None:
+        """Write one trace's table anew. The SELECT may read the old one."""
+        from dltoolkit.ingest.link.tables import staged
+        from dltoolkit.ingest.writer import Writer
+
+        types = {k: type_ for k, type_ in TABLES[name].types.items() if k != "trace_id"}
+        db.execute(f"CREATE OR REPLACE TABLE replacement AS {conform(db, select, types)}")
+        Writer(self.folder / trace_id, trace_id).write(name, staged(db, "replacement"))
+
+
+@contextlib.contextmanager
+def database() -> Iterator[Connection]:
+    """Opening one costs milliseconds, so do it only when there is something to add."""
+    with (
+        tempfile.TemporaryDirectory(prefix="dltoolkit-") as spill,
+        connect(Resources(), Path(spill)) as db,
+    ):
+        yield db

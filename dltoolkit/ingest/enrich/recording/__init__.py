@@ -1,0 +1,7 @@
+"""Enrichment by recording."""
+
+from dltoolkit.ingest.enrich.base import Linked
+
+
+def apply(run: Linked) -> None:
+    pass
