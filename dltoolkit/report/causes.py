@@ -7,7 +7,7 @@ _CAUSES = {
     "host-comm": ("host collectives", "waiting for collectives on the host"),
     "memory": ("copies", "copying"),
     "input": ("input wait", "waiting for the next batch"),
-    "launch": ("launch gaps", "waiting for the host to launch small kernels"),
+    "launch": ("launch gaps", "waiting for the host to launch the next kernel"),
     "sync": ("syncs", "around calls that make the host wait"),
     "copy": ("blocking copies", "around blocking copies"),
     "alloc": ("allocation", "while the driver allocates or frees memory"),

@@ -100,7 +100,7 @@ def _overhead(subject: Subject) -> Iterator[str]:
 
 def _run_ahead(subject: Subject) -> Iterator[str]:
     if subject.basis == "device" and subject.has_steps and subject.paces:
-        host_ns = max(pace["mean_ns"] for pace in subject.paces.values())
+        host_ns = max(max(pace["mean_ns"], pace["median_ns"]) for pace in subject.paces.values())
         device_ns = subject.catalog.scalar(_DEVICE_PACE) or 0
         if device_ns > RUN_AHEAD_RATIO * host_ns:
             yield (

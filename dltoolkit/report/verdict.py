@@ -8,6 +8,7 @@ from dltoolkit.wording import duration, percent, short_name
 
 NOTABLE_SHARE = 0.10
 HEALTHY_SHARE = 0.75
+SHORT_STEP_NS = 1_000_000
 _NOT_IDLE = ("compute", "communication", "memory", "unseen")
 _WITHOUT_RULE = ("unexplained", "python", "cpu")
 
@@ -34,11 +35,18 @@ def verdict(subject: Subject, breakdown: list[Cost], findings: list[Finding], de
         opening = _on_host(shares, period)
     if healthy:
         remark = "The run looks healthy: to go faster, the costliest work itself must shrink."
-    elif quiet and shares.get("launch", 0) >= NOTABLE_SHARE:
+    elif quiet and all(pace["mean_ns"] <= SHORT_STEP_NS for pace in subject.paces.values()):
+        remark = "So little work is too short to judge under a profiler."
+    elif quiet and shares.get("launch", 0) >= NOTABLE_SHARE and _profiler_explains(subject):
         remark = "Allowing for the profiler's own overhead, there is little to gain there."
     elif quiet and shares.get("unseen", 0) < NOTABLE_SHARE:
-        remark = "No cause that a rule knows is large enough to be worth fixing."
+        remark = "No cause that a rule knows is large or frequent enough to be worth fixing."
     return f"{opening} {remark}".strip()
+
+
+def _profiler_explains(subject: Subject) -> bool:
+    rows = subject.catalog.rows("FROM profiler_overhead")
+    return any(row["overhead_ns"] * 5 >= subject.cost(row["rank"], "launch") for row in rows)
 
 
 def _mostly(shares: dict[str, float], basis: str) -> str:
@@ -52,8 +60,8 @@ def _on_device(shares: dict[str, float], period: str, device: str, healthy: bool
     idle_share = sum(idle.values())
     if shares.get("unseen", 0) >= NOTABLE_SHARE:
         return (
-            f"The trace shows nothing for {percent(shares['unseen'])} of {period} although work had "
-            f"been launched, so the {device} was probably busy with kernels that were not recorded."
+            f"The trace shows nothing for {percent(shares['unseen'])} of {period} although work "
+            f"had been launched: the {device} was probably busy with unrecorded kernels."
         )
     moving = max(("communication", "memory"), key=lambda cause: shares.get(cause, 0))
     if shares.get(moving, 0) >= max(NOTABLE_SHARE, idle_share):
@@ -104,7 +112,7 @@ def _unclaimed(subject: Subject, shares: dict[str, float]) -> str:
     cause = max(_WITHOUT_RULE, key=lambda name: shares.get(name, 0))
     if shares.get(cause, 0) < NOTABLE_SHARE:
         return ""
-    sites = subject.sites(subject.worst(cause)[1][0]["rank"], cause)
+    sites = subject.sites(max(subject.paces, key=lambda rank: subject.cost(rank, cause)), cause)
     share = percent(shares[cause])
     if cause == "unexplained":
         longest = duration(max(site["longest_ns"] for site in sites))

@@ -25,11 +25,10 @@ def allocator_churn(subject: Subject) -> Iterator[Finding]:
     """
     if not needs_device(subject):
         return
-    query, ranks = subject.worst("alloc")
-    if not ranks or ranks[0]["share"] < MIN_SHARE or not allocations_recur(subject, ranks[0]):
+    saving = subject.without("alloc")
+    if not saving or saving.share < MIN_SHARE or not allocations_recur(subject, saving):
         return
-    worst = ranks[0]
-    sites = subject.sites(worst["rank"], "alloc")
+    sites = subject.sites(saving.rank, "alloc")
     names = list(totals(sites, "name"))
     if any("Free" in site["name"] and site["top_op"] is None for site in sites):
         fix = "Remove torch.cuda.empty_cache() from the loop: the next step allocates it all again."
@@ -41,14 +40,10 @@ def allocator_churn(subject: Subject) -> Iterator[Finding]:
             "use a smaller batch if memory is nearly full."
         )
     calls = count(sum(site["pieces_per_step"] for site in sites), "call")
-    yield Finding(
+    yield saving.finding(
+        "bound",
         title="GPU memory is allocated afresh instead of reused",
         detail=f"The GPU waits during {calls} {subject.a_step} of {listing(names[:3])}.",
         fix=fix,
         source=main_source(sites),
-        rank=subject.guilty(ranks, "per_step_ns"),
-        saving_ns=worst["per_step_ns"],
-        saving_kind="bound",
-        evidence=worst,
-        query=query,
     )

@@ -4,22 +4,26 @@ from dataclasses import dataclass
 
 from dltoolkit.database import Row, literal
 from dltoolkit.rules.base import MIN_SHARE, needs_device
-from dltoolkit.rules.subject import Subject
-from dltoolkit.wording import listing, short_name
+from dltoolkit.rules.subject import Saving, Subject
+from dltoolkit.wording import count, duration, listing, short_name
 
 _COSTS = """
 SELECT rank, round(sum(calls_per_step), 1) AS calls_per_step, sum(blocked_ns)::BIGINT AS blocked_ns,
   sum(transfer_ns)::BIGINT AS transfer_ns, sum(cost_ns)::BIGINT AS saving_ns
-FROM blocking_costs WHERE reason = '{}' GROUP BY rank ORDER BY saving_ns DESC, rank""".strip()
+FROM blocking_costs WHERE reason = '{}' GROUP BY rank""".strip()
 
 
 @dataclass(frozen=True)
 class Waits:
-    query: str
-    worst: Row
-    rank: int | None
-    sites: list[Row]  # Of the worst rank, the costliest first.
+    saving: Saving
+    sites: list[Row]  # Of the saving's rank, the costliest first.
     others: list[Row]  # Its sites that wait for the other reason.
+
+    def blocked(self, subject: Subject) -> str:
+        """The start of a sentence."""
+        evidence = self.saving.evidence
+        calls = f"{count(evidence['calls_per_step'], 'call')} {subject.a_step}"
+        return f"The host is blocked for {duration(evidence['blocked_ns'])} in {calls}"
 
     def remainder(self) -> str:
         """A sentence on the other waits: if they stay, the host only waits there instead."""
@@ -33,18 +37,15 @@ class Waits:
 def costly_waits(subject: Subject, reason: str) -> Waits | None:
     if not needs_device(subject) or reason not in subject.activities:
         return None
-    query = _COSTS.format(reason)
-    ranks = subject.catalog.rows(query)
-    if not ranks or subject.share(ranks[0]["rank"], ranks[0]["saving_ns"]) < MIN_SHARE:
+    saving = subject.saving(_COSTS.format(reason))
+    if not saving or saving.share < MIN_SHARE:
         return None
     sites = subject.catalog.rows(
-        f"FROM blocking_costs WHERE rank IS NOT DISTINCT FROM {literal(ranks[0]['rank'])} "
+        f"FROM blocking_costs WHERE rank IS NOT DISTINCT FROM {literal(saving.rank)} "
         "ORDER BY cost_ns DESC"
     )
     return Waits(
-        query,
-        ranks[0],
-        subject.guilty(ranks, "saving_ns"),
+        saving,
         [site for site in sites if site["reason"] == reason],
         [site for site in sites if site["reason"] != reason],
     )

@@ -4,7 +4,7 @@ from dltoolkit.findings import Finding
 from dltoolkit.rules.base import rule
 from dltoolkit.rules.blocking import costly_waits
 from dltoolkit.rules.subject import Subject, main_source
-from dltoolkit.wording import count, duration, size
+from dltoolkit.wording import duration, size
 
 SMALL_COPY_BYTES = 4096
 
@@ -45,16 +45,11 @@ def blocking_copy(subject: Subject) -> Iterator[Finding]:
         pin = "" if top["pageable"] is False else "Give the DataLoader pin_memory=True. "
         fix = f"{pin}Copy with .to(device, non_blocking=True), best on a second stream."
     amount = f" for {size(copied)}" if copied else ""
-    yield Finding(
+    yield waits.saving.finding(
+        "model",
         title=title,
-        detail=f"The host is blocked for {duration(waits.worst['blocked_ns'])} in "
-        f"{count(waits.worst['calls_per_step'], 'call')} {subject.a_step}. The transfers that "
-        f"nothing hides take {duration(waits.worst['transfer_ns'])}{amount}.",
+        detail=f"{waits.blocked(subject)}. The transfers that nothing hides take "
+        f"{duration(waits.saving.evidence['transfer_ns'])}{amount}.",
         fix=fix + waits.remainder(),
         source=main_source(waits.sites, "cost_ns"),
-        rank=waits.rank,
-        saving_ns=waits.worst["saving_ns"],
-        saving_kind="model",
-        evidence=waits.worst,
-        query=waits.query,
     )

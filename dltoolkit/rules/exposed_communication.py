@@ -7,13 +7,10 @@ from dltoolkit.rules.subject import Subject, main_source, totals
 from dltoolkit.wording import count, duration, short_name
 
 # The rank that others wait for has least. What they have beyond that is waiting, not transfer.
-_EXPOSED = """
-SELECT rank, per_step_ns AS saving_ns, round(share, 4) AS share,
-  max(per_step_ns) OVER () AS most_on_any_rank_ns
-FROM (SELECT rank, sum(if(cause IN ('communication', 'host-comm'), per_step_ns, 0))::BIGINT
-        AS per_step_ns, sum(if(cause IN ('communication', 'host-comm'), share, 0)) AS share
-      FROM step_budget GROUP BY rank)
-ORDER BY saving_ns, rank""".strip()
+_EXPOSED = (
+    "SELECT rank, exposed_ns AS saving_ns, max(exposed_ns) OVER () AS most_on_any_rank_ns "
+    "FROM rank_slack ORDER BY saving_ns, rank"
+)
 MANY_COLLECTIVES = 100
 
 
@@ -38,7 +35,7 @@ def exposed_communication(subject: Subject) -> Iterator[Finding]:
         return
     on_device = needs_device(subject)
     least = subject.catalog.rows(_EXPOSED)[0]
-    if least["share"] < MIN_SHARE:
+    if subject.share(least["rank"], least["saving_ns"]) < MIN_SHARE:
         return
     sites = subject.sites(least["rank"], "communication", "host-comm")
     calls = 0.0

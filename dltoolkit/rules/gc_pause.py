@@ -31,23 +31,18 @@ def gc_pause(subject: Subject) -> Iterator[Finding]:
             "Record with with_stack=True and experimental_config="
             "torch.profiler._ExperimentalConfig(record_python_gc_info=True).",
         )
-    query, ranks = subject.worst("gc")
-    if not ranks or ranks[0]["share"] < MIN_SHARE:
+    saving = subject.without("gc")
+    if not saving or saving.share < MIN_SHARE:
         return
-    worst = ranks[0]
-    sites = subject.sites(worst["rank"], "gc")
+    sites = subject.sites(saving.rank, "gc")
     explicit = any("collect" in (site["name"] or "") for site in sites)
-    yield Finding(
+    yield saving.finding(
+        "bound",
         title="Garbage collection stops the loop",
         detail=f"Pauses of up to {duration(max(site['longest_ns'] for site in sites))} hit "
-        f"{worst['steps_hit']} of {worst['steps']} steps.",
+        f"{saving.evidence['steps_hit']} of {saving.evidence['steps']} steps.",
         fix="Remove gc.collect() from the loop, or call it only every few hundred steps."
         if explicit
         else "Call gc.freeze() after setting up the model and the data, before the loop.",
         source=main_source(sites),
-        rank=subject.guilty(ranks, "per_step_ns"),
-        saving_ns=worst["per_step_ns"],
-        saving_kind="bound",
-        evidence=worst,
-        query=query,
     )

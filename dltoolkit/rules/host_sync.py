@@ -4,7 +4,7 @@ from dltoolkit.findings import Finding
 from dltoolkit.rules.base import rule
 from dltoolkit.rules.blocking import costly_waits
 from dltoolkit.rules.subject import Subject, main_source
-from dltoolkit.wording import count, duration, short_name
+from dltoolkit.wording import short_name
 
 _SCALAR = (
     "Keep the value on the GPU: sum tensors instead of calling .item() or float(), and read the "
@@ -52,16 +52,10 @@ def host_sync(subject: Subject) -> Iterator[Finding]:
         title = "An explicit synchronization drains the GPU's queue"
         call = "block_until_ready()" if subject.is_jax else "synchronize()"
         fix = f"Remove the {call} call unless it times something, or wait once every few steps."
-    yield Finding(
+    yield waits.saving.finding(
+        "model",
         title=title,
-        detail=f"The host is blocked for {duration(waits.worst['blocked_ns'])} in "
-        f"{count(waits.worst['calls_per_step'], 'call')} {subject.a_step}, so it cannot queue "
-        "work ahead.",
+        detail=f"{waits.blocked(subject)}, so it cannot queue work ahead.",
         fix=fix + waits.remainder(),
         source=main_source(waits.sites, "cost_ns"),
-        rank=waits.rank,
-        saving_ns=waits.worst["saving_ns"],
-        saving_kind="model",
-        evidence=waits.worst,
-        query=waits.query,
     )

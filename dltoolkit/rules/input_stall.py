@@ -33,10 +33,9 @@ def input_stall(subject: Subject) -> Iterator[Finding]:
         raise MissingEvidenceError(
             "no data loader was seen", f'If you have one, put it in `with {mark}("load_batch"):`.'
         )
-    query, ranks = subject.worst("input")
-    if not ranks or ranks[0]["share"] < MIN_SHARE:
+    saving = subject.without("input")
+    if not saving or saving.share < MIN_SHARE:
         return
-    worst = ranks[0]
     loader = subject.catalog.scalar(_LOADER) or ""
     pinned = " and pin_memory=True" if subject.basis != "host" else ""
     if "MultiProcessing" in loader:
@@ -52,15 +51,11 @@ def input_stall(subject: Subject) -> Iterator[Finding]:
         title = "The step waits for its batch"
         fix = "Prepare the next batch in a background thread or process while this one is used."
     waits = "The GPU is idle" if subject.basis == "device" else "The loop waits"
-    cost = f"{duration(worst['per_step_ns'])} {subject.a_step}"
-    yield Finding(
+    cost = f"{duration(subject.cost(saving.rank, 'input'))} {subject.a_step}"
+    yield saving.finding(
+        "bound",
         title=title,
         detail=f"{waits} for {cost} while data is loaded.",
         fix=fix,
-        source=main_source(subject.sites(worst["rank"], "input")),
-        rank=subject.guilty(ranks, "per_step_ns"),
-        saving_ns=worst["per_step_ns"],
-        saving_kind="bound",
-        evidence=worst,
-        query=query,
+        source=main_source(subject.sites(saving.rank, "input")),
     )

@@ -21,7 +21,7 @@ FROM step_budget b
 LEFT JOIN profiler_overhead o ON o.rank IS NOT DISTINCT FROM b.rank
 LEFT JOIN (SELECT rank, sum(idle_ns)::BIGINT AS idle_ns FROM blocking_costs GROUP BY rank) s
   ON s.rank IS NOT DISTINCT FROM b.rank
-WHERE cause = 'launch' ORDER BY saving_ns DESC, b.rank""".strip()
+WHERE cause = 'launch'""".strip()
 
 _KERNELS = """
 SELECT count(*) AS calls, median(dur_ns) AS median_ns,
@@ -53,13 +53,13 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
         subject.share(rank, subject.cost(rank, "launch")) < MIN_SHARE / 2 for rank in subject.paces
     ):
         return
-    query = _GAPS.format(most=1 if on_device else MOST_OVERHEAD)
-    ranks = subject.catalog.rows(query)
-    worst = ranks[0]
-    unprofiled_ns = subject.paces[worst["rank"]]["mean_ns"] - worst["profiler_ns"]
-    if worst["saving_ns"] < MIN_SHARE * unprofiled_ns:
+    if not (saving := subject.saving(_GAPS.format(most=1 if on_device else MOST_OVERHEAD))):
         return
-    sites = subject.sites(worst["rank"], "launch")
+    worst = saving.evidence
+    unprofiled_ns = subject.paces[saving.rank]["mean_ns"] - worst["profiler_ns"]
+    if saving.ns < MIN_SHARE * unprofiled_ns:
+        return
+    sites = subject.sites(saving.rank, "launch")
     compile_ = "jax.jit" if subject.is_jax else "torch.compile"
     if on_device:
         kernels = subject.catalog.rows(_KERNELS)[0]
@@ -86,18 +86,14 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
     if ops := list(totals(sites, "top_op"))[:3]:
         detail += f" Most of all: {listing([short_name(op) for op in ops])}."
     if worst["profiler_ns"] * 10 >= worst["gaps_ns"]:
-        real = percent(worst["saving_ns"] / unprofiled_ns)
+        real = percent(saving.ns / unprofiled_ns)
         detail += f" The saving is an estimated {real} of the time without the profiler."
     if totals(sites, "phase").get("optimizer", 0) * 3 >= worst["gaps_ns"]:
         fix = f"Create the optimizer with fused=True or foreach=True. Then: {fix}"
-    yield Finding(
+    yield saving.finding(
+        "bound",
         title=title,
         detail=detail,
         fix=fix,
         source=main_source(sites),
-        rank=subject.guilty(ranks, "saving_ns"),
-        saving_ns=worst["saving_ns"],
-        saving_kind="bound",
-        evidence=worst,
-        query=query,
     )

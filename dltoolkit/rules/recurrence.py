@@ -1,21 +1,22 @@
 """Tell a cost that comes back in every step from one that is paid once."""
 
-from dltoolkit.database import Row
-from dltoolkit.rules.subject import Subject
+from dltoolkit.rules.subject import Saving, Subject
 
 MIN_FREES = 3
 
 
-def recurs(cost: Row) -> bool:
-    """Whether a row of `Subject.worst` hit several steps, and half of them or more."""
-    return bool(cost["steps_hit"] >= 2 and cost["steps_hit"] * 2 >= cost["steps"])
+def recurs(cost: Saving) -> bool:
+    """Whether a cost from `Subject.without` hit several steps, and half of them or more."""
+    return bool(
+        cost.evidence["steps_hit"] >= 2 and cost.evidence["steps_hit"] * 2 >= cost.evidence["steps"]
+    )
 
 
-def allocations_recur(subject: Subject, cost: Row) -> bool:
+def allocations_recur(subject: Subject, cost: Saving) -> bool:
     """Within a single window, only memory that is given back shows that more will be needed."""
-    if cost["steps"] > 1:
+    if cost.evidence["steps"] > 1:
         return recurs(cost)
-    sites = subject.sites(cost["rank"], "alloc")
+    sites = subject.sites(cost.rank, "alloc")
     frees = sum(site["pieces_per_step"] for site in sites if "Free" in site["name"])
     others = sum(site["pieces_per_step"] for site in sites) - frees
     return bool(min(frees, others) >= MIN_FREES)

@@ -1,14 +1,51 @@
 """The run under analysis, with the measurements that most rules share."""
 
 import statistics
-from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from dltoolkit.catalog import Catalog
 from dltoolkit.database import Row, literal
-from dltoolkit.findings import Source, source_of
+from dltoolkit.findings import Finding, Source, source_of
 
 GUILTY_RATIO = 2
+
+_ACROSS_RANKS = """WITH costs AS ({})
+SELECT costs.* REPLACE (least(saving_ns, (
+    SELECT min(coalesce(saving_ns, 0) + slack_ns) FROM rank_slack LEFT JOIN costs USING (rank)))
+  AS saving_ns), costs.saving_ns AS own_ns
+FROM costs LEFT JOIN rank_slack USING (rank) ORDER BY own_ns - coalesce(slack_ns, 0) DESC, rank"""
+
+
+@dataclass(frozen=True)
+class Saving:
+    query: str
+    evidence: Row  # The query's first row: the rank on which the cost matters most.
+    rank: int | None
+    guilty: int | None  # That rank again, if its cost stands out from the others'.
+    ns: int
+    share: float
+
+    def finding(
+        self,
+        kind: Literal["model", "bound"],
+        title: str,
+        detail: str,
+        fix: str,
+        source: Source | None,
+    ) -> Finding:
+        return Finding(
+            title=title,
+            detail=detail,
+            fix=fix,
+            source=source,
+            rank=self.guilty,
+            saving_ns=self.ns,
+            saving_kind=kind,
+            evidence=self.evidence,
+            query=self.query,
+        )
 
 
 class Subject:
@@ -65,27 +102,30 @@ class Subject:
     def share(self, rank: int | None, per_step_ns: float) -> float:
         return float(per_step_ns / max(self.paces[rank]["mean_ns"], 1))
 
-    def worst(self, *causes: str) -> tuple[str, list[Row]]:
-        """SQL for what these causes cost each rank, the worst first, and its result.
+    def saving(self, costs: str) -> Saving | None:
+        """What the job gains from SQL that gives each `rank` its own `saving_ns`.
 
-        Ranks keep pace with each other, so the worst one's cost is the job's.
+        Ranks keep pace with each other. A rank that waits for another gains nothing from being
+        faster, and the job gains only until the next rank's slack is used up.
         """
-        query = (
-            "SELECT rank, sum(per_step_ns)::BIGINT AS per_step_ns, round(sum(share), 4) AS share, "
-            "max(steps_hit) AS steps_hit, max(steps) AS steps FROM step_budget "
-            f"WHERE cause IN {literal(causes)} GROUP BY rank ORDER BY per_step_ns DESC, rank"
+        query = _ACROSS_RANKS.format(costs) if len(self.paces) > 1 else costs
+        ranks = self.catalog.rows(query)
+        if not ranks:
+            return None
+        own = [row.get("own_ns", 0) for row in ranks] + [0] * (len(self.paces) - len(ranks))
+        stands_out = own[1:] and own[0] > GUILTY_RATIO * statistics.median(own[1:])
+        rank, saving_ns = ranks[0]["rank"], ranks[0]["saving_ns"]
+        guilty = rank if stands_out else None
+        return Saving(query, ranks[0], rank, guilty, saving_ns, self.share(rank, saving_ns))
+
+    def without(self, *causes: str) -> Saving | None:
+        """What the job gains if these causes go. None if they never occur."""
+        if not any(row["cause"] in causes for row in self.budget):
+            return None
+        return self.saving(
+            "SELECT rank, sum(per_step_ns)::BIGINT AS saving_ns, max(steps_hit) AS steps_hit, "
+            f"max(steps) AS steps FROM step_budget WHERE cause IN {literal(causes)} GROUP BY rank"
         )
-        return query, self.catalog.rows(query) if self._seen(causes) else []
-
-    def _seen(self, causes: Sequence[str]) -> bool:
-        return any(row["cause"] in causes for row in self.budget)
-
-    def guilty(self, ranks: list[Row], column: str) -> int | None:
-        """The first row's rank, if it stands out from the others."""
-        others = [row[column] for row in ranks[1:]]
-        others += [0] * (len(self.paces) - len(ranks))
-        stands_out = others and ranks[0][column] > GUILTY_RATIO * statistics.median(others)
-        return ranks[0]["rank"] if stands_out else None
 
     def sites(self, rank: int | None, *causes: str) -> list[Row]:
         """The rows of `cost_sites` for these causes, the costliest first."""

@@ -55,16 +55,16 @@ def warm_up(subject: Subject) -> Iterator[Finding]:
 def _inside_steady_time(subject: Subject, fix: str) -> Iterator[Finding]:
     once = []
     for cause in ("compile", "driver", "alloc"):
-        for cost in subject.worst(cause)[1][:1]:
-            if not (allocations_recur(subject, cost) if cause == "alloc" else recurs(cost)):
-                once.append(cause)
-    query, ranks = subject.worst(*once)
-    if not ranks or ranks[0]["share"] < MIN_SHARE:
+        cost = subject.without(cause)
+        if cost and not (allocations_recur(subject, cost) if cause == "alloc" else recurs(cost)):
+            once.append(cause)
+    saving = subject.without(*once)
+    if not saving or saving.share < MIN_SHARE:
         return
-    sites = subject.sites(ranks[0]["rank"], *once)
+    sites = subject.sites(saving.rank, *once)
     top = max(sites, key=lambda site: site["longest_ns"])
     if top["cause"] == "compile":
-        compiling_ns = subject.cost(ranks[0]["rank"], "compile")
+        compiling_ns = subject.cost(saving.rank, "compile")
         detail = f"Compiling takes {duration(compiling_ns)} {subject.a_step}."
     else:
         inside = f" in {short_name(top['top_op'])}" if top["top_op"] else ""
@@ -72,15 +72,12 @@ def _inside_steady_time(subject: Subject, fix: str) -> Iterator[Finding]:
             f"One {short_name(top['name'])} call{inside} holds things up for "
             f"{duration(top['longest_ns'])}: probably {_WHAT[top['cause']]}."
         )
-    yield Finding(
+    yield saving.finding(
+        "bound",
         title="One-time start-up costs are inside the recording",
         detail=detail,
         fix=fix,
         source=main_source(sites),
-        saving_ns=ranks[0]["per_step_ns"],
-        saving_kind="bound",
-        evidence=ranks[0],
-        query=query,
     )
 
 

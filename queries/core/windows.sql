@@ -13,7 +13,7 @@
 -- step = "Step; NULL outside steps, or if there are none."
 -- start_ns = "Start."
 -- dur_ns = "Length."
--- role = "`warm-up` for slow leading steps, `partial` for a last step that the recording cut short, else `steady`."
+-- role = "`warm-up` for leading steps of unusual length, `partial` for a last step that the recording cut short, else `steady`."
 
 WITH host AS (
     SELECT trace_id, rank, step, min(start_ns) AS start_ns, max(start_ns + dur_ns) AS end_ns,
@@ -39,8 +39,11 @@ WITH host AS (
         ON h.trace_id = s.trace_id AND h.rank IS NOT DISTINCT FROM s.rank AND h.step = s.step
     WINDOW r AS (PARTITION BY s.trace_id, s.rank)
 ), compared AS (
-    SELECT *, dur_ns > $slow_ratio * median(dur_ns) FILTER (place > 1 AND NOT partial)
-        OVER (PARTITION BY trace_id, rank) AS slow
+    -- A first step can also be short, while the host fills the device's empty queue.
+    SELECT *, median(dur_ns) FILTER (place > 1 AND NOT partial)
+            OVER (PARTITION BY trace_id, rank) AS usual_ns,
+        dur_ns > $slow_ratio * usual_ns OR place = 1 AND dur_ns * 2 < usual_ns
+            AND count(*) OVER (PARTITION BY trace_id, rank) > 3 AS unusual
     FROM marked
 )
 SELECT row_number() OVER (ORDER BY run_id, rank, trace_id, start_ns) AS window_id,
@@ -48,7 +51,7 @@ SELECT row_number() OVER (ORDER BY run_id, rank, trace_id, start_ns) AS window_i
 FROM (
     SELECT trace_id, rank, step, start_ns, dur_ns,
         CASE WHEN partial THEN 'partial'
-            WHEN bool_and(slow) OVER (PARTITION BY trace_id, rank ORDER BY start_ns) THEN 'warm-up'
+            WHEN bool_and(unusual) OVER (PARTITION BY trace_id, rank ORDER BY start_ns) THEN 'warm-up'
             ELSE 'steady' END AS role
     FROM compared
     UNION ALL
