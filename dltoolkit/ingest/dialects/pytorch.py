@@ -4,7 +4,7 @@ import json
 
 from dltoolkit.database import literal, scalar
 from dltoolkit.ingest.dialects.base import Dialect
-from dltoolkit.ingest.dialects.user_code import is_user_file
+from dltoolkit.ingest.dialects.user_code import INPUT_NAME, is_user_file
 from dltoolkit.ingest.stage import Stage
 
 _CATEGORIES = {
@@ -103,11 +103,6 @@ def _is_merged(stage: Stage) -> bool:
 
 
 _FRAME = r"'^(.*)\((\d{1,9})\): (.*)$'"
-# A hand-written loader has no marker, so it is known by what its function or annotation is called.
-_INPUT = (
-    r"(?i)^[#\s_]*((get|next|load|read|fetch|make|sample|wait_for)[_ ]?(\w+[_ ])?(mini)?batch"
-    r"|data[_ ]?load(er|ing)?|(load|fetch|read)[_ ]data)[#\s_]*$"
-)
 
 
 def _labels(stage: Stage) -> str:
@@ -133,7 +128,7 @@ def _labels(stage: Stage) -> str:
             WHEN kind NOT IN ('op', 'annotation', 'python') THEN NULL
             WHEN name ^@ 'enumerate(Data'
                 OR regexp_matches(name, 'torch/utils/data/dataloader.py\(\d+\): __(next|iter)__$')
-                OR regexp_matches(if(kind = 'python', source_function, name), {literal(_INPUT)})
+                OR regexp_matches(if(kind = 'python', source_function, name), {literal(INPUT_NAME)})
                 THEN 'input'
             WHEN name = 'Python GC' OR name = '<built-in function collect>' THEN 'gc'
             WHEN name LIKE '%(dynamo_timed)'

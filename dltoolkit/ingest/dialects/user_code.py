@@ -30,6 +30,12 @@ _SINGLE_FILES = (sys.stdlib_module_names - _AMBIGUOUS) | {"typing_extensions", "
 _INSTALLED = r"(site|dist)-packages[/\\]|[/\\]lib[/\\](python\d|[a-z]+\.py$)|torchinductor_"
 _GENERATED = r"^<(frozen|string|eval_with_key|built-in|__array_function|torch_package|attrs)"
 
+# A hand-written loader has no marker, so it is known by what its function or annotation is called.
+INPUT_NAME = (
+    r"(?i)^[#\s_]*((get|next|load|read|fetch|make|sample|wait_for)[_ ]?(\w+[_ ])?(mini)?batch"
+    r"|data[_ ]?load(er|ing)?|(load|fetch|read)[_ ]data)[#\s_]*$"
+)
+
 
 def is_user_file(path: str) -> str:
     """SQL that says whether the SQL expression `path` names a file of the user's."""
