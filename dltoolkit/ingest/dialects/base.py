@@ -21,7 +21,7 @@ FIELDS = {
     "device": "BIGINT",
     "stream": "BIGINT",
     "bytes": "BIGINT",
-    "op": "VARCHAR",  # On a device event that names its own operator.
+    "op": "VARCHAR",  # On a device event that names its own operator, and on an HLO op on a CPU.
     "sequence": "BIGINT",  # Shared by a forward operator and its backward node.
     "backward": "BOOLEAN",  # The operator is a backward node.
     "input_dims": "VARCHAR",
@@ -43,7 +43,9 @@ LABELS = {
     "source_line": "INTEGER",
     "source_function": "VARCHAR",  # NULL for a comprehension: the enclosing function is used.
     "source_exact": "BOOLEAN",
-    "marks": "VARCHAR",  # `step`; or what steps can be inferred from: `optimizer`, `loader`.
+    # `step`; what steps can be inferred from: `optimizer`, `loader`; or `call`, of a compiled
+    # program. The thread with most marks is the main one.
+    "marks": "VARCHAR",
     "step": "BIGINT",
     "primitive": "BOOLEAN",  # An operator that does the work itself, not a region around some.
     "copies": "BOOLEAN",  # An operator whose job is to copy a tensor.

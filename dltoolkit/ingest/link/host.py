@@ -2,7 +2,8 @@
 
 The threads with a role take turns (the main thread waits while another runs the backward
 pass), so the open event that started last is the one that counts. A collective on a background
-thread counts only while no operator runs.
+thread counts only while no operator runs. XLA's operators on a CPU run beside the program that
+dispatched them, as a device's would: while one runs it counts, whatever the program does.
 """
 
 from dataclasses import dataclass
@@ -71,6 +72,11 @@ def _activities(slices: Slices, tree: Tree, launches: Launches) -> Ints:
     return activity
 
 
+def _dispatched(slices: Slices) -> Flags:
+    """The operators of a compiled program, which name their instruction."""
+    return slices.have("kind", "op") & slices.have("op")
+
+
 def _worth_naming(slices: Slices, tree: Tree, launches: Launches, role: Ints) -> Flags:
     """The operators that the program called, the user's frames, regions, and the calls that block
     or take long. Everything else is part of one of those."""
@@ -114,6 +120,9 @@ def _timeline(
     event, collective = running(own), running(collectives)
     waiting = take(activity, event, PYTHON) == PYTHON
     event = np.where(waiting & (collective != NONE), collective, event)
+    if len(dispatched := own[_dispatched(slices)[own]]):
+        operator = running(dispatched)
+        event = np.where(operator != NONE, operator, event)
     step = steps.at(starts)
     new = (np.diff(event, prepend=NONE - 1) != 0) | (np.diff(step, prepend=NONE - 1) != 0)
     dur_ns = np.diff(np.append(starts[new], times[-1:]))
