@@ -20,6 +20,7 @@ def doubts(slices: Slices, tree: Tree, launches: Launches) -> Iterator[str]:
     around = tree.parent[inside]
     overrun = slices.have("kind", *DEVICE_KINDS)[around]
     overrun &= slices.end_ns[around] - slices.end_ns[inside] > OVERRUN_NS
+    overrun &= slices.dur_ns[inside] > 0  # Less than a nanosecond, just before the other.
     anonymous = (slices.correlation[work] == NONE) & (launches.launch != NONE).any()
     for count, what, consequence in (
         (
