@@ -1,5 +1,7 @@
 """Decide whether the files of a folder are one job: its ranks and its profiling cycles."""
 
+from pathlib import Path
+
 from dltoolkit.ingest.trace import Identity
 
 CLOCK_SLACK_NS = 600 * 10**9  # Ranks record the same steps, on hosts whose clocks may disagree.
@@ -21,10 +23,18 @@ def is_copy(a: Identity, b: Identity) -> bool:
     return (a.rank, a.pid, a.start_ns, a.end_ns) == (b.rank, b.pid, b.start_ns, b.end_ns)
 
 
+def _in_one_profile(a: Path, b: Path) -> bool:
+    """XLA writes plugins/profile/<time>/<host>.xplane.pb, and states no rank."""
+    folder = a.absolute().parent
+    return folder == b.absolute().parent and folder.parent.name == "profile"
+
+
 def _same_job(a: Identity, b: Identity) -> bool:
     apart_ns = max(a.start_ns, b.start_ns) - min(a.end_ns, b.end_ns)
     if (a.world_size, a.file.format) != (b.world_size, b.file.format):
         return False
+    if a.file.format == "xplane" and _in_one_profile(a.file.path, b.file.path):
+        return True
     if a.rank != b.rank:
         return None not in (a.rank, b.rank) and apart_ns < CLOCK_SLACK_NS
     if a.pid == b.pid:
