@@ -74,6 +74,8 @@ def _fields(stage: Stage) -> str:
     SELECT event_id, pid, tid, name, start_ns, dur_ns,
         CASE WHEN {is_op} AND (name ^@ 'ProfilerStep#'
                 OR name ^@ 'Optimizer.' OR name ^@ 'enumerate(Data') THEN 'annotation'
+            WHEN category IN ('cpu_op', 'user_annotation')
+                AND (name ^@ 'dltoolkit.' OR name = 'Python GC') THEN 'python'
             {by_category}
             WHEN category = 'mtia_runtime' THEN if(a.correlation > 0, 'runtime', 'annotation')
             WHEN category = 'mtia_ccp_events' AND NOT name ^@ 'event_'
@@ -108,21 +110,27 @@ _FRAME = r"'^(.*)\((\d{1,9})\): (.*)$'"
 def _labels(stage: Stage) -> str:
     # Where Python frames are events, a "Call stack" argument only repeats their `def` lines.
     # Old layouts have no such events, and their stacks hold the running lines, innermost first.
+    # `dltoolkit record` marks the running line, of the user's code only, and the module's path.
     return rf"""
     WITH frames AS (
-        SELECT label_id, regexp_extract(text, {_FRAME}, ['file', 'line', 'function']) AS f, depth
+        SELECT label_id, regexp_extract(text, {_FRAME}, ['file', 'line', 'function']) AS f, depth,
+            name ^@ 'dltoolkit.line ' AS marked
         FROM (
-            SELECT label_id, name AS text, 0 AS depth FROM names WHERE kind = 'python'
+            SELECT label_id, regexp_replace(name, '^dltoolkit\.(line|function) ', '') AS text,
+                0 AS depth
+            FROM names WHERE kind = 'python'
             UNION ALL
             SELECT label_id, unnest(stack), generate_subscripts(stack, 1)
             FROM (SELECT label_id, split(detail, ';') AS stack FROM names
                   WHERE NOT EXISTS (FROM names WHERE kind = 'python')))
+        JOIN names USING (label_id)
     ), sources AS (
         SELECT label_id, arg_min(f.file, depth) AS source_file,
-            arg_min(f.line, depth)::INTEGER AS source_line, min(depth) > 0 AS source_exact,
+            arg_min(f.line, depth)::INTEGER AS source_line,
+            min(depth) > 0 OR bool_or(marked) AS source_exact,
             arg_min(f.function, depth) FILTER (f.function NOT IN
                 ('<listcomp>', '<dictcomp>', '<setcomp>', '<genexpr>')) AS source_function
-        FROM frames WHERE {is_user_file("f.file")} GROUP BY label_id
+        FROM frames WHERE marked OR {is_user_file("f.file")} GROUP BY label_id
     ), activities AS (
         SELECT *, CASE
             WHEN kind NOT IN ('op', 'annotation', 'python') THEN NULL
@@ -157,7 +165,8 @@ def _labels(stage: Stage) -> str:
                 OR kind = 'op' AND regexp_matches(name, 'Backward\d*$|::AccumulateGrad$')
                 THEN 'backward'
         END AS phase,
-        if(kind = 'python' AND name ^@ 'nn.Module: ', name[12:], NULL) AS module,
+        CASE WHEN kind <> 'python' THEN NULL WHEN name ^@ 'nn.Module: ' THEN name[12:]
+            WHEN name ^@ 'dltoolkit.module ' THEN name[18:] END AS module,
         CASE WHEN kind <> 'annotation' THEN NULL
             WHEN name ^@ 'ProfilerStep#' THEN 'step'
             WHEN name ^@ 'Optimizer.step#' THEN 'optimizer'
