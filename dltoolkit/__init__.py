@@ -3,6 +3,7 @@
 from dltoolkit.api import Run, ingest_into, open
 from dltoolkit.errors import DLToolkitError, QueryError, StoreError, TraceError
 from dltoolkit.findings import Finding, Skipped, Source
+from dltoolkit.recording.context import Recording, record
 from dltoolkit.report.report import Report
 from dltoolkit.version import __version__
 
@@ -10,6 +11,7 @@ __all__ = [
     "DLToolkitError",
     "Finding",
     "QueryError",
+    "Recording",
     "Report",
     "Run",
     "Skipped",
@@ -19,4 +21,5 @@ __all__ = [
     "__version__",
     "ingest_into",
     "open",
+    "record",
 ]

@@ -4,16 +4,20 @@ import io
 import os
 import sys
 
+from dltoolkit.cli import record
 from dltoolkit.cli.commands import app
 from dltoolkit.cli.output import complain
 from dltoolkit.errors import DLToolkitError, reason
 
 REFUSED = 2
 
+app.command(context_settings=record.CONTEXT)(record.record)
+
 
 def main() -> None:
     # No linear algebra is done, and NumPy would start a thread for each of a login node's cores.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if sys.argv[1:2] != ["record"]:  # A recorded script would inherit it.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

@@ -1,0 +1,55 @@
+"""What the recorder needs from a framework."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from dltoolkit.recording.lines import Marker, Modules
+
+# `opening` runs from the program's start, and is kept only if no better recording follows.
+Purpose = Literal["opening", "timed", "detail"]
+
+
+class Session(Protocol):
+    """One run of the framework's profiler. Making it gets the profiler ready."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def save(self, path: Path) -> None: ...
+
+
+class Backend(Protocol):
+    name: str
+    suffix: str  # Of its trace files.
+    marker: Marker | None  # None if lines cannot be marked in its traces.
+    compiles_by_running: bool  # The lines of compiled code run once, as Python.
+
+    def devices(self) -> tuple[str, ...]:
+        """What can be profiled now without starting a device before the program does."""
+
+    def can_switch(self) -> bool:
+        """Whether a profiler may be started or stopped at this point of the program."""
+
+    def session(self, purpose: Purpose, execution_trace: Path | None = None) -> Session: ...
+
+    def step_marker(self, number: int) -> AbstractContextManager[Any]: ...
+
+    def end_step(self, result: object) -> None:
+        """Wait for the step's work, if its marker would otherwise not hold it."""
+
+    def synchronize(self) -> None: ...
+
+    def modules(self, search: bool) -> Modules | None:
+        """`search` looks for the models that hold them, which takes a moment."""
+
+    def watch_profilers(self, on_start: Callable[[], None]) -> Callable[[], None]:
+        """Call `on_start` before the program's own profiler starts. Returns how to undo this."""
+
+    def foreign_trace(self) -> Path | None:
+        """What that profiler wrote."""
+
+    def after_fork(self) -> None:
+        """Stop recording in a child process, which would collect events for ever."""

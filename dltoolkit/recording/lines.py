@@ -1,0 +1,166 @@
+"""Mark the running line of the user's code, and the running module, in a trace.
+
+Python's own trace function does this. Unlike a `TorchFunctionMode` or module hooks it leaves the
+program as it is (no fused path is lost, nothing is recompiled), and it also sees the lines that
+call no operator, such as a slow read in a dataset.
+"""
+
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+from dltoolkit.recording.sources import Place, UserFiles
+
+# Past this, a function's lines are not told apart, and its later calls count as their caller's.
+MAX_MARKS_PER_FUNCTION = 20_000
+
+Marker = Callable[[str], AbstractContextManager[Any]]
+
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Modules(Protocol):
+    call: CodeType  # Runs whenever a module is called, with the module as `self`.
+
+    def path(self, module: Any) -> str: ...
+
+
+@dataclass(slots=True)
+class _Level:
+    """A frame that is running, and its marker."""
+
+    frame: FrameType
+    name: str = ""
+    line: int = 0
+    open: AbstractContextManager[Any] | None = None
+
+
+class LineTracer:
+    def __init__(self, user_files: UserFiles, on_line: Callable[[], None] | None = None) -> None:
+        self.seen: dict[Place, CodeType] = {}
+        self.count = 0
+        self._user_files = user_files
+        self._on_line = on_line
+        self._marker: Marker | None = None
+        self._modules: Modules | None = None
+        self._module_call: CodeType | None = None
+        self._levels: list[_Level] = []
+        self._marks: Counter[Place] = Counter()
+        self._previous: Any = None
+        self._displaced: list[tuple[FrameType, Any]] = []
+        self._running = False
+
+    def name_modules(self, modules: Modules | None) -> None:
+        self._modules, self._module_call = modules, modules.call if modules else None
+
+    def start(self) -> None:
+        frame: FrameType | None = sys._getframe()
+        frames = []
+        while frame:
+            frames.append(frame)
+            frame = frame.f_back
+        self._previous, self._running = sys.gettrace(), True
+        for frame in reversed(frames):
+            if local := self.on_call(frame, "call", None):
+                if frame.f_trace:
+                    self._displaced.append((frame, frame.f_trace))
+                frame.f_trace = local
+                if frame.f_code is not self._module_call:
+                    self._move(self._levels[-1])
+        sys.settrace(self.on_call)
+
+    def stop(self) -> bool:
+        """False if something else took the trace function, so that the markers are wrong."""
+        if not self._running:
+            return True
+        self._running = False
+        if intact := sys.gettrace() == self.on_call:
+            sys.settrace(self._previous)
+            for level in self._levels:
+                level.frame.f_trace = None
+            for frame, local in self._displaced:
+                frame.f_trace = local
+        self.mark_with(None)
+        self._levels.clear()
+        self._displaced.clear()
+        return intact
+
+    @staticmethod
+    def abandon() -> None:
+        """Stop whichever tracer runs, without touching the profiler."""
+        if isinstance(getattr(sys.gettrace(), "__self__", None), LineTracer):
+            sys.settrace(None)
+
+    def mark_with(self, marker: Marker | None) -> None:
+        """End the open markers, and begin them again with this one, so that all of them nest."""
+        for level in reversed(self._levels):
+            self._close(level)
+        self._marker = marker
+        for level in self._levels:
+            self._open(level)
+
+    def on_call(self, frame: FrameType, _event: str, _arg: object) -> Any:
+        code = frame.f_code
+        if self._user_files[code.co_filename]:
+            spent = self._marks[code.co_filename, code.co_firstlineno] > MAX_MARKS_PER_FUNCTION
+            if spent or _is_rewritten(code):
+                return None
+            self._levels.append(_Level(frame))
+            if code.co_flags & _RESUMABLE:  # It goes on in the middle of a line.
+                self._move(self._levels[-1])
+        elif code is self._module_call and self._modules:
+            frame.f_trace_lines = False
+            path = self._modules.path(frame.f_locals["self"])
+            self._levels.append(_Level(frame, f"dltoolkit.module {path}"))
+            self._open(self._levels[-1])
+        else:
+            return None
+        return self.on_event
+
+    def on_event(self, frame: FrameType, event: str, _arg: object) -> Any:
+        if not self._levels or (level := self._levels[-1]).frame is not frame:
+            return None
+        if event == "return":
+            self._close(self._levels.pop())
+        elif event == "line":
+            self.count += 1
+            if frame.f_lineno != level.line:
+                self._move(level)
+            if self._on_line:
+                self._on_line()
+        return None  # The frame keeps its trace function.
+
+    def _move(self, level: _Level) -> None:
+        self._close(level)
+        code = level.frame.f_code
+        file, kind = code.co_filename, "line"
+        level.line = line = level.frame.f_lineno or code.co_firstlineno
+        self._marks[file, code.co_firstlineno] += 1
+        if self._marks[file, code.co_firstlineno] > MAX_MARKS_PER_FUNCTION:
+            kind, line = "function", code.co_firstlineno
+            level.frame.f_trace_lines = self._on_line is not None
+        level.name = f"dltoolkit.{kind} {file}({line}): {code.co_name}"
+        self.seen[file, line] = code
+        self._open(level)
+
+    def _open(self, level: _Level) -> None:
+        if self._marker and level.name:
+            level.open = self._marker(level.name)
+            level.open.__enter__()
+
+    def _close(self, level: _Level) -> None:
+        if level.open:
+            level.open.__exit__(None, None, None)
+            level.open = None
+
+
+def _is_rewritten(code: CodeType) -> bool:
+    """Code that torch.compile made has the user's file name, but its lines mean nothing."""
+    return code.co_name.startswith("torch_dynamo_resume_in") or any(
+        name.startswith(("__compiled_fn", "__resume_at")) for name in code.co_names
+    )

@@ -1,0 +1,43 @@
+"""The format of `<name>.dltoolkit.json`, which ties a recording's files together."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, Self
+
+import msgspec
+
+VERSION = 1
+
+Natural = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+
+
+class File(msgspec.Struct):
+    path: str  # Relative to the notes.
+    sha256: str
+    steps: list[Natural] | None = None  # The steps in it that ran to their end, if we marked them.
+
+    @classmethod
+    def of(cls, path: Path, folder: Path, steps: list[int] | None = None) -> Self:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return cls(path.relative_to(folder).as_posix(), digest, steps)
+
+
+class Notes(msgspec.Struct):
+    dltoolkit_recording: int  # The version. It comes first, so that the file is known by its start.
+    trace: File
+    framework: str = ""
+    rank: int | None = None
+    slurm_job_id: str | None = None
+    detail: File | None = None
+    execution_trace: File | None = None
+    detail_start_ns: Natural | None = None  # Wall time.
+    detail_end_ns: Natural | None = None
+    unprofiled_steps_ns: list[Natural] = []
+    lines: dict[str, dict[int, str]] = {}
+    warnings: list[str] = []
+
+    def write(self, path: Path) -> None:
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_bytes(msgspec.json.format(msgspec.json.encode(self), indent=1))
+        partial.replace(path)

@@ -1,0 +1,61 @@
+"""Which files are the user's own, and the text of the lines that a finding can quote."""
+
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+MAX_LINES = 5000
+MAX_LINE_CHARACTERS = 200
+
+Place = tuple[str, int]
+
+_INSTALLED = re.compile(r"[/\\]((site|dist)-packages[/\\]|torchinductor_)")
+_LOGGED = re.compile(r'File \\*"([^"\\]+)\\*", line (\d+)|(/[^\s"\\:]+\.py):(\d+)')
+
+
+class UserFiles(dict[str, bool]):
+    """Whether each file is the user's. A dictionary, since every Python call looks in it."""
+
+    def __init__(self, own: Iterable[str] = ()) -> None:
+        """Paths that begin with one of `own` are the user's even if they are installed."""
+        self.own = tuple(own)
+
+    def __missing__(self, file: str) -> bool:
+        self[file] = self._judge(file)
+        return self[file]
+
+    def _judge(self, file: str) -> bool:
+        if file.startswith("<"):
+            return file.startswith(("<ipython-input", "<stdin>", "<python-input"))
+        if file.startswith(self.own):
+            return True
+        packages = (sys.modules.get(name) for name in ("dltoolkit", "torch", "jax"))
+        folders = [os.path.dirname(p.__file__) for p in packages if p and p.__file__]
+        folders += [sysconfig.get_path("stdlib"), os.getenv("TORCHINDUCTOR_CACHE_DIR", "")]
+        inside = file.startswith(tuple(folder + os.sep for folder in folders if folder))
+        return not inside and not _INSTALLED.search(file)
+
+
+def logged_places(compile_log: Path) -> Iterator[Place]:
+    """Compiled lines never run as Python, so they are known only from the compiler's log."""
+    for path in compile_log.glob("*.log"):
+        with path.open(errors="replace") as log:
+            for text in log:
+                for match in _LOGGED.finditer(text) if ".py" in text else ():
+                    yield match[1] or match[3], int(match[2] or match[4])
+
+
+def quote(places: Iterable[Place], lines: dict[str, dict[int, str]]) -> None:
+    """Add the text of these places to `lines`, as far as there is room."""
+    room = MAX_LINES - sum(map(len, lines.values()))
+    for file, line in places:
+        if room <= 0:
+            return
+        if line not in lines.get(file, ()) and (text := linecache.getline(file, line).strip()):
+            name = file.encode(errors="replace").decode()
+            lines.setdefault(name, {})[line] = text[:MAX_LINE_CHARACTERS]
+            room -= 1

@@ -1,0 +1,188 @@
+"""Record with PyTorch's profiler. Imported only once the program has imported torch."""
+
+import contextlib
+import functools
+import gc
+import json
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.profiler import ExecutionTraceObserver, ProfilerActivity
+
+from dltoolkit.recording import torch_private
+from dltoolkit.recording.backend import Purpose
+from dltoolkit.recording.folder import Folder
+from dltoolkit.recording.lines import LineTracer, Marker
+from dltoolkit.recording.patching import Undo, patch
+from dltoolkit.recording.settings import Settings
+from dltoolkit.recording.torch_modules import ModulePaths
+
+_ACCELERATORS = ("cuda", "xpu")  # ROCm goes by the first.
+
+
+class TorchBackend:
+    name = "pytorch"
+    suffix = ".pt.trace.json"
+    compiles_by_running = False
+
+    def __init__(self, folder: Folder, settings: Settings) -> None:
+        self.marker: Marker | None = torch_private.marker()
+        self._folder = folder
+        self._settings = settings
+        self._preparing = False
+        self._foreign_trace: Path | None = None
+        torch_private.hide_from_compiler(
+            LineTracer.on_call, LineTracer.on_event, _TorchSession.on_collection
+        )
+
+    def devices(self) -> tuple[str, ...]:
+        # Asking whether CUDA is available would start it, before CUDA_VISIBLE_DEVICES may be set.
+        started = (
+            n for n in _ACCELERATORS if hasattr(torch, n) and getattr(torch, n).is_initialized()
+        )
+        return ("cpu", *started)
+
+    def can_switch(self) -> bool:
+        return not torch_private.in_backward()
+
+    def session(self, purpose: Purpose, execution_trace: Path | None = None) -> "_TorchSession":
+        observer = None
+        if execution_trace:
+            observer = ExecutionTraceObserver().register_callback(str(execution_trace))
+        profile = torch.profiler.profile(
+            activities=[getattr(ProfilerActivity, name.upper()) for name in self.devices()],
+            record_shapes=purpose != "timed" and self._settings.detail == "full",
+            profile_memory=purpose == "detail",
+            execution_trace_observer=observer,
+        )
+        self._preparing = True
+        try:
+            with _quiet_kineto():
+                profile.prepare_trace()
+        finally:
+            self._preparing = False
+        return _TorchSession(profile, observer, self._folder)
+
+    def step_marker(self, number: int) -> AbstractContextManager[Any]:
+        return torch.profiler.record_function(f"ProfilerStep#{number}")
+
+    def end_step(self, result: object) -> None:
+        """Each kernel is tied to its launch, so the device may run behind as it always does."""
+
+    def synchronize(self) -> None:
+        for name in self.devices()[1:]:
+            getattr(torch, name).synchronize()
+
+    def modules(self, search: bool) -> ModulePaths:
+        return ModulePaths(search)
+
+    def watch_profilers(self, on_start: Callable[[], None]) -> Undo:
+        if torch_private.is_profiling():
+            on_start()
+        export = torch.profiler.profile.export_chrome_trace
+
+        @functools.wraps(export)
+        def export_chrome_trace(profile: Any, path: str, *args: Any, **kwargs: Any) -> Any:
+            if not isinstance(getattr(profile, "dltoolkit", None), _TorchSession):
+                self._foreign_trace = Path(path).absolute()
+            return export(profile, path, *args, **kwargs)
+
+        undo = contextlib.ExitStack()
+        undo.callback(patch(torch.profiler.profile, "export_chrome_trace", export_chrome_trace))
+        undo.callback(
+            torch_private.before_any_profiler(lambda: None if self._preparing else on_start())
+        )
+        return undo.close
+
+    def foreign_trace(self) -> Path | None:
+        return self._foreign_trace
+
+    def after_fork(self) -> None:
+        torch_private.mute_this_thread()
+
+    def watch_steps(self, on_step: Callable[[object, str], object]) -> None:
+        """Call `on_step` with the optimizer and its name after each of its steps."""
+        inside = threading.local()  # One optimizer may drive another.
+
+        def stepped(optimizer: object, *_: object) -> None:
+            if not torch.compiler.is_compiling():
+                on_step(optimizer, f"{type(optimizer).__name__}.step")
+
+        def wrap(step: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(step)
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                if torch.compiler.is_compiling() or getattr(inside, "step", False):
+                    return step(*args, **kwargs)
+                inside.step = True
+                try:
+                    result = step(*args, **kwargs)
+                finally:
+                    inside.step = False
+                stepped(args[0])
+                return result
+
+            torch_private.hide_from_compiler(wrapper, callees=False)
+            return wrapper
+
+        torch_private.hide_from_compiler(stepped)
+        if not torch_private.wrap_optimizer_steps(wrap):
+            register_optimizer_step_post_hook(stepped)
+
+
+class _TorchSession:
+    def __init__(self, profile: Any, observer: Any, folder: Folder) -> None:
+        profile.dltoolkit = self
+        self._profile = profile
+        self._observer = observer
+        self._folder = folder
+        self._marker = torch_private.marker()
+        self._collection: AbstractContextManager[Any] | None = None
+        self._started = self._has_rank = False
+
+    def start(self) -> None:
+        self._started = True
+        self._has_rank = torch.distributed.is_available() and torch.distributed.is_initialized()
+        self._profile.start_trace()
+        gc.callbacks.append(self.on_collection)
+
+    def on_collection(self, phase: str, _info: object) -> None:
+        """The profiler's own record of collections needs stacks, which slow every call."""
+        if phase == "start":
+            self._collection = self._marker("Python GC")
+            self._collection.__enter__()
+        elif self._collection:
+            self._collection.__exit__(None, None, None)
+            self._collection = None
+
+    def stop(self) -> None:
+        if not self._started:
+            self.start()
+        gc.callbacks.remove(self.on_collection)
+        self._profile.stop_trace()
+        if self._observer:
+            self._observer.unregister_callback()
+
+    def save(self, path: Path) -> None:
+        if not self._has_rank and self._folder.world_size > 1:
+            ranks = {"rank": self._folder.rank, "world_size": self._folder.world_size}
+            self._profile.add_metadata_json("distributedInfo", json.dumps(ranks))
+        self._profile.export_chrome_trace(str(path))
+
+
+@contextlib.contextmanager
+def _quiet_kineto() -> Iterator[None]:
+    """Kineto reads this once, when it starts. Otherwise it logs each start and stop."""
+    if "KINETO_LOG_LEVEL" in os.environ:
+        yield
+        return
+    os.environ["KINETO_LOG_LEVEL"] = "6"
+    try:
+        yield
+    finally:
+        del os.environ["KINETO_LOG_LEVEL"]

@@ -1,0 +1,85 @@
+"""Every use of PyTorch's private interface. Each falls back, with a warning, if it is absent."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from dltoolkit.recording.lines import Marker
+from dltoolkit.recording.patching import Undo, patch
+from dltoolkit.recording.settings import say
+
+_CONSEQUENCES = {
+    "_C._profiler._RecordFunctionFast": "the detailed steps are slower",
+    "_C._current_graph_task_id": "a step that ends inside the backward pass is not noticed",
+    "_C._dynamo.eval_frame.set_code_exec_strategy": "torch.compile may look at the recorder's code",
+    "_C._dynamo.eval_frame._FrameExecStrategy": "torch.compile may look at the recorder's code",
+    "_C._dynamo.eval_frame._FrameAction": "torch.compile may look at the recorder's code",
+    "autograd._enable_record_function": "loader workers may collect events that nobody reads",
+    "autograd._profiler_enabled": "a profiler that is already running is not noticed",
+    "autograd.profiler.profile._prepare_trace": "the script's own profiler is not noticed",
+    "optim.Optimizer.profile_hook_step": "the steps of a compiled optimizer are not noticed",
+}
+
+
+@functools.cache
+def _find(name: str) -> Any:
+    try:
+        return operator.attrgetter(name)(torch)
+    except AttributeError:
+        say(f"This PyTorch has no torch.{name}, so {_CONSEQUENCES[name]}.")
+        return None
+
+
+def marker() -> Marker:
+    found: Marker = _find("_C._profiler._RecordFunctionFast") or torch.profiler.record_function
+    return found
+
+
+def in_backward() -> bool:
+    task = _find("_C._current_graph_task_id")
+    return bool(task and task() != -1)
+
+
+def is_profiling() -> bool:
+    enabled = _find("autograd._profiler_enabled")
+    return bool(enabled and enabled())
+
+
+def mute_this_thread() -> None:
+    if enable := _find("autograd._enable_record_function"):
+        enable(False)
+
+
+def hide_from_compiler(*functions: Callable[..., Any], callees: bool = True) -> None:
+    """Keep torch.compile from compiling these when they are called under a compiled function."""
+    home = "_C._dynamo.eval_frame"
+    if (
+        (apply := _find(f"{home}.set_code_exec_strategy"))
+        and (strategy := _find(f"{home}._FrameExecStrategy"))
+        and (action := _find(f"{home}._FrameAction"))
+    ):
+        for function in functions:
+            deeper = action.SKIP if callees else action.DEFAULT
+            apply(function.__code__, strategy(action.SKIP, deeper))
+
+
+def before_any_profiler(callback: Callable[[], None]) -> Undo:
+    if not (prepare := _find("autograd.profiler.profile._prepare_trace")):
+        return lambda: None
+
+    def prepare_trace(*args: Any, **kwargs: Any) -> Any:
+        callback()
+        return prepare(*args, **kwargs)
+
+    return patch(torch.autograd.profiler.profile, "_prepare_trace", prepare_trace)
+
+
+def wrap_optimizer_steps(wrap: Callable[[Any], Any]) -> bool:
+    """The public hook runs inside the optimizer's annotation, and is compiled along with it."""
+    if hook := _find("optim.Optimizer.profile_hook_step"):
+        wrapper = staticmethod(lambda step: wrap(hook(step)))
+        patch(torch.optim.Optimizer, "profile_hook_step", wrapper)
+    return bool(hook)

@@ -1,0 +1,60 @@
+"""One stretch of a program under the profiler, with its steps marked."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from dltoolkit.recording.backend import Backend, Purpose
+from dltoolkit.recording.lines import LineTracer
+from dltoolkit.recording.notes import File
+
+
+class Window:
+    def __init__(
+        self,
+        backend: Backend,
+        purpose: Purpose,
+        tracer: LineTracer | None = None,
+        execution_trace: Path | None = None,
+    ) -> None:
+        self.backend = backend
+        self.steps: list[int] = []  # Those that ran to their end.
+        self.is_open = True
+        self._session = backend.session(purpose, execution_trace)
+        self._tracer = tracer
+        self._step: tuple[int, AbstractContextManager[Any]] | None = None
+
+    def start(self) -> None:
+        self._session.start()
+        self._mark_lines(True)
+
+    def begin_step(self, number: int) -> None:
+        self._mark_lines(False)
+        self._step = number, self.backend.step_marker(number)
+        self._step[1].__enter__()
+        self._mark_lines(True)
+
+    def end_step(self, complete: bool = True) -> None:
+        self._mark_lines(False)
+        if self._step:
+            (number, marker), self._step = self._step, None
+            marker.__exit__(None, None, None)
+            if complete:
+                self.steps.append(number)
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.end_step(complete=False)
+            try:
+                self.backend.synchronize()
+            finally:
+                self._session.stop()
+
+    def save(self, path: Path, folder: Path) -> File:
+        self._session.save(path)
+        return File.of(path, folder, self.steps)
+
+    def _mark_lines(self, on: bool) -> None:
+        if self._tracer:
+            self._tracer.mark_with(self.backend.marker if on else None)
