@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Protocol, cast
 
-from dltoolkit.errors import ForeignFileError
+from dltoolkit.errors import ForeignFileError, TraceError
 from dltoolkit.ingest.source import Source, open_source
 from dltoolkit.ingest.stage import Stage
 
@@ -28,6 +28,8 @@ def detect(path: Path) -> str:
     """The name of the file's format."""
     with open_source(path) as source:
         head = source.read(SNIFF_BYTES)
+    if source.damage and not head.strip():
+        raise TraceError(f"{path}: holds nothing that can be read. {source.damage}")
     if not head.strip():
         raise ForeignFileError(f"{path}: is empty. Did the job end before the trace was written?")
     if _EXECUTION_TRACE.match(head) and b'"traceEvents"' not in head:
@@ -39,7 +41,7 @@ def detect(path: Path) -> str:
         for format_ in ("xplane", "perfetto"):
             if reader(format_).recognizes(head):
                 return format_
-    if re.match(rb'\s*(\{\s*["}]|\[\s*[{\]])', head):
+    if re.match(rb'\s*(\{\s*(["}]|\Z)|\[[\s,]*([{\]]|\Z))', head):
         return "chrome-json"
     raise ForeignFileError(
         f"{path}: is not a trace. Expected Chrome JSON (as `export_chrome_trace` writes), "

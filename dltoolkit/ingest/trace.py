@@ -15,7 +15,7 @@ from dltoolkit.errors import StoreError, TraceError, reason
 from dltoolkit.ingest import dialects
 from dltoolkit.ingest.discover import Input
 from dltoolkit.ingest.formats import reader
-from dltoolkit.ingest.source import open_source
+from dltoolkit.ingest.source import Source, open_source
 from dltoolkit.ingest.stage import Options, Stage
 from dltoolkit.resources import Resources
 from dltoolkit.schema import TABLES
@@ -53,7 +53,7 @@ def ingest_trace(
             loading = background.submit(importlib.import_module, "dltoolkit.ingest.link")
             stage = Stage(file.label, db, Path(scratch), resources, options)
             with open_source(file.path, advance) as source:
-                reader(file.format).read(source, stage)
+                _read(file, source, stage)
             stage.publish()
             loading.result()
             return _link_and_write(file, run_id, stage, folder)
@@ -65,6 +65,18 @@ def ingest_trace(
         ) from error
     except (duckdb.OutOfRangeException, duckdb.ConversionException) as error:
         raise TraceError(f"{file.label}: holds impossible values: {reason(error)}") from error
+
+
+def _read(file: Input, source: Source, stage: Stage) -> None:
+    """A broken compressed stream is damage, and the likely cause of a reader's refusal."""
+    try:
+        reader(file.format).read(source, stage)
+    except TraceError as error:
+        if source.damage:
+            raise TraceError(f"{error} {source.damage}") from error
+        raise
+    if source.damage:
+        stage.damage(source.damage)
 
 
 def _link_and_write(file: Input, run_id: str, stage: Stage, folder: Path) -> Identity:
