@@ -2,9 +2,10 @@
 
 import json
 import random
+from decimal import Decimal
 
 import pytest
-from chrome.chrome_cases import document, event, read
+from chrome.chrome_cases import document, event, line, read
 
 import dltoolkit
 
@@ -136,7 +137,7 @@ def test_counters_and_what_is_left_out(opened):
         assert [warning.partition(".")[0] for warning in run.warnings] == [
             "Counter samples without a number: 2",
             "Records without a usable time: 1 (1 of phase 'B')",
-            "Records of phases that are not read: 2 (1 of phase 'O', 1 with no phase)",
+            "Records of phases that are not read: 2 (1 with no phase, 1 of phase 'O')",
         ]
 
 
@@ -151,3 +152,15 @@ def test_times_are_exact_however_they_are_spelled(quote):
     template = json.dumps(event(0, ts="?", dur="!")).replace('"!"', f"{quote}1.001e0{quote}")
     events = [template.replace('"?"', quote + ts + quote).encode() for ts in times]
     assert read(document(events)).slices == [("op0", ns, 1001) for ns in times.values()]
+
+
+def test_small_times_are_exact_and_a_late_change_of_style_loses_nothing():
+    starts = [sign * (10**17 + 7 * n) for n in range(2000) for sign in (1, -1)] + [17 * 10**17 + 1]
+    events = [
+        line(event(0, ts="?", tid="late" if n % 1000 == 999 else 1)).replace(
+            b'"?"', str(Decimal(ns).scaleb(-3)).encode()
+        )
+        for n, ns in enumerate(starts)
+    ]
+    found = read(document(events), part_bytes=100_000, strict=True)
+    assert ([start for _, start, _ in found.slices], found.warnings) == (starts, [])

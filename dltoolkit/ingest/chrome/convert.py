@@ -9,40 +9,63 @@ import duckdb
 from dltoolkit.database import Connection, exact_path, literal, scalar
 
 USUAL_EVENT_BYTES = 1 << 20
-SAMPLE_BYTES = 256 << 10
+SAMPLE_BYTES = 64 << 10
 
 _READ = """{source}, format = 'array', compression = 'uncompressed', hive_partitioning = false,
     maximum_object_size = {largest}"""
 
-# `ts` is read as a decimal, since a double has steps of 250 ns at epoch-sized times. Only those
-# need the wide type, whose 128-bit arithmetic makes the whole conversion a sixth slower.
-_NARROW = {
-    "digits": 18,
-    "ts_ns": "trunc(ts)::BIGINT * 1000 + ((ts - trunc(ts))::DOUBLE * 1000)::BIGINT",
-}
-_WIDE = {"digits": 19, "ts_ns": "try_cast(ts * 1000 AS BIGINT)"}
-_EPOCH_TIME = re.compile(rb'"ts"\s*:\s*"?(?:\d{16}|[\d.]+[eE])')
-
-# A double holds any duration under 100 days to the nanosecond, and also the absurd ones of
-# unfinished ops.
+# `ts` is read as a decimal, since a double has steps of 250 ns at epoch-sized times. A double
+# holds any duration under 100 days to the nanosecond, and also the absurd ones of unfinished ops.
+# Viewers read only the first letter of `ph`. It is '' where a record has none, and NULL for one
+# with nothing to lose, such as the `{}` that ends JAX's list.
 _CONVERT = """
 COPY (
-    SELECT {number}::INTEGER AS part, row_number() OVER () - 1 AS position, ph, cat, name,
-        try_cast(pid AS BIGINT) AS pid_number, if(pid_number IS NULL, pid, NULL) AS pid_label,
-        try_cast(tid AS BIGINT) AS tid_number, if(tid_number IS NULL, tid, NULL) AS tid_label,
-        {ts_ns} AS ts_ns, try_cast(dur * 1000 AS BIGINT) AS dur_ns,
-        id, id2, scope, bp, bind_id, flow_in, flow_out, {args} AS args
+    SELECT {number}::INTEGER AS part, row_number() OVER () - 1 AS position, cat, name,
+        CASE WHEN strlen(ph) > 1 THEN ph[1] WHEN ph IS NOT NULL THEN ph
+            WHEN coalesce(name, cat, args::VARCHAR) IS NOT NULL OR ts IS NOT NULL THEN ''
+        END AS ph,
+        {threads}, {ts_ns} AS ts_ns, try_cast(dur * 1000 AS BIGINT) AS dur_ns,
+        if(ph IN ('s', 't', 'f') AND coalesce(id, id2) IS NOT NULL,
+            hash(cat, scope, id, id2, if(contains(id2, '"local"'), pid::VARCHAR, NULL)), NULL)
+            AS flow,
+        if(flow IS NULL, id, NULL) AS id, bp IS NOT DISTINCT FROM 'e' AS enclosed,
+        id2, scope, bind_id, flow_in, flow_out, {args} AS args
     FROM read_json({read}, ignore_errors = {lenient}, columns = {{
-        ph: 'VARCHAR', cat: 'VARCHAR', name: 'VARCHAR', pid: 'VARCHAR', tid: 'VARCHAR',
-        ts: 'DECIMAL({digits}, 3)', dur: 'DOUBLE', id: 'VARCHAR', id2: 'VARCHAR',
-        scope: 'VARCHAR', bp: 'VARCHAR', bind_id: 'VARCHAR', flow_in: 'BOOLEAN',
-        flow_out: 'BOOLEAN', args: 'JSON'}})
+        ph: 'VARCHAR', cat: 'VARCHAR', name: 'VARCHAR', pid: '{id_type}', tid: '{id_type}',
+        ts: '{ts_type}', dur: 'DOUBLE', id: 'VARCHAR', id2: 'VARCHAR', scope: 'VARCHAR',
+        bp: 'VARCHAR', bind_id: 'VARCHAR', flow_in: 'BOOLEAN', flow_out: 'BOOLEAN', args: 'JSON'}})
 ) TO {target} (FORMAT parquet, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 2048)"""
 
-_ARGS = "args::VARCHAR"
+_GENERAL = {
+    "id_type": "VARCHAR",
+    "threads": """
+        try_cast(pid AS BIGINT) AS pid_number, if(pid_number IS NULL, pid, NULL) AS pid_label,
+        try_cast(tid AS BIGINT) AS tid_number, if(tid_number IS NULL, tid, NULL) AS tid_label""",
+    "ts_type": "DECIMAL(19, 3)",
+    "ts_ns": "try_cast(ts * 1000 AS BIGINT)",
+    "args": "args::VARCHAR",
+    "lenient": "false",
+}
+# Two faster readings, for parts whose start shows no need of the general one.
+_NUMERIC_IDS = {
+    "id_type": "BIGINT",
+    "threads": """pid AS pid_number, NULL::VARCHAR AS pid_label,
+        tid AS tid_number, NULL::VARCHAR AS tid_label""",
+}
+_TEXTUAL_ID = re.compile(rb'"[pt]id"\s*:\s*"\D')
+_SMALL_TIMES = {
+    "ts_type": "DECIMAL(18, 3)",  # Fits 64 bits.
+    "ts_ns": "trunc(ts)::BIGINT * 1000 + ((ts - trunc(ts))::DOUBLE * 1000)::BIGINT",
+}
+_LARGE_TIME = re.compile(rb'"ts"\s*:\s*"?(?:\d{16}|[\d.]+[eE])')
+
 # DuckDB lets a bare nan or inf through. A false alarm only sends the part to the scanner.
-_FINITE_ARGS = rf"""if(regexp_matches({_ARGS}, '(?i)[:,\[]-?(nan|inf|infinity)[,}}\]]'),
-    error('not finite'), {_ARGS})"""
+# PyTorch's host records, the bulk of a trace, have no fractions among their arguments.
+_FINITE_ARGS = {
+    "args": r"""CASE WHEN cat IN ('cpu_op', 'python_function', 'cuda_runtime') THEN args::VARCHAR
+        WHEN regexp_matches(args::VARCHAR, '(?i)[:,\[]-?(nan|inf|infinity)[,}\]]')
+        THEN error('not finite') ELSE args::VARCHAR END"""
+}
 
 _MISSHAPEN = """
 SELECT count(*) FILTER (json_type(json) <> 'OBJECT'),
@@ -59,21 +82,25 @@ class Part:
 
 
 class InvalidPartError(Exception):
-    """The text is not a JSON array of well-formed events."""
+    """The text is not a JSON array of events like those at its start."""
 
 
 def convert(db: Connection, number: int, spool: Path) -> Part:
     """Convert text that nothing has checked."""
-    return _convert(db, number, spool, _read(spool, USUAL_EVENT_BYTES), _FINITE_ARGS)
+    sample = _sample(spool)
+    reading = _GENERAL | _FINITE_ARGS | _times(sample)
+    if not _TEXTUAL_ID.search(sample):
+        reading |= _NUMERIC_IDS
+    return _convert(db, number, spool, _read(spool, USUAL_EVENT_BYTES), reading)
 
 
 def convert_valid(db: Connection, number: int, spool: Path) -> Part:
     """Convert valid JSON and remove it. A field of the wrong type becomes NULL."""
     read = _read(spool, max(spool.stat().st_size, USUAL_EVENT_BYTES))
     try:
-        part = _convert(db, number, spool, read, _ARGS)
+        part = _convert(db, number, spool, read, _GENERAL | _times(_sample(spool)))
     except InvalidPartError:
-        part = _convert(db, number, spool, read, _ARGS, lenient=True)
+        part = _convert(db, number, spool, read, _GENERAL | {"lenient": "true"})
         with db.cursor() as cursor:
             counts = cursor.execute(_MISSHAPEN.format(read=read)).fetchall()[0]
         part = Part(part.path, part.records, *counts)
@@ -81,19 +108,22 @@ def convert_valid(db: Connection, number: int, spool: Path) -> Part:
     return part
 
 
+def _sample(spool: Path) -> bytes:
+    with spool.open("rb") as file:
+        return file.read(SAMPLE_BYTES)
+
+
+def _times(sample: bytes) -> dict[str, str]:
+    return {} if _LARGE_TIME.search(sample) else _SMALL_TIMES
+
+
 def _read(spool: Path, largest: int) -> str:
     return _READ.format(source=literal(exact_path(spool)), largest=largest)
 
 
-def _convert(
-    db: Connection, number: int, spool: Path, read: str, args: str, lenient: bool = False
-) -> Part:
+def _convert(db: Connection, number: int, spool: Path, read: str, reading: dict[str, str]) -> Part:
     target = spool.with_suffix(".parquet")
-    with spool.open("rb") as file:
-        times = _WIDE if lenient or _EPOCH_TIME.search(file.read(SAMPLE_BYTES)) else _NARROW
-    statement = _CONVERT.format(
-        number=number, read=read, args=args, lenient=lenient, target=literal(target), **times
-    )
+    statement = _CONVERT.format(number=number, read=read, target=literal(target), **reading)
     try:
         with db.cursor() as cursor:
             return Part(target, scalar(cursor, statement))

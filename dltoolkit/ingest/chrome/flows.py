@@ -8,16 +8,13 @@ from dltoolkit.ingest.stage import Stage
 
 PHASES = ("s", "t", "f")
 
-_POINTS = f"""
-CREATE TABLE points AS
-SELECT event_id, ph, pid, tid, ts_ns, cat, ph = 'f' AND bp IS DISTINCT FROM 'e' AS to_next,
-    hash(cat, scope, id, id2, if(contains(id2, '"local"'), pid, NULL)) AS flow
-FROM records WHERE ph IN {PHASES} AND ts_ns IS NOT NULL AND coalesce(id, id2) IS NOT NULL;
-SELECT count(*) > count(DISTINCT flow) FROM points WHERE ph = 's'"""
+_POINTS = """
+CREATE VIEW points AS FROM records WHERE flow IS NOT NULL AND ts_ns IS NOT NULL;
+SELECT count(flow) > count(DISTINCT flow) FROM records WHERE ph = 's'"""
 
 _ARROWS = """
 SELECT s.pid AS from_pid, s.tid AS from_tid, s.ts_ns AS from_ns, f.pid AS to_pid, f.tid AS to_tid,
-    f.ts_ns AS to_ns, f.to_next, s.cat AS category
+    f.ts_ns AS to_ns, f.ph = 'f' AND NOT f.enclosed AS to_next, s.cat AS category
 FROM {pairs}"""
 
 _UNIQUE = "(FROM points WHERE ph = 's') s JOIN (FROM points WHERE ph = 'f') f USING (flow)"

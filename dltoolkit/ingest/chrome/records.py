@@ -16,12 +16,11 @@ _RECORDS = """
 CREATE MACRO label_id(label) AS if(label IS NULL, 0, -2 - (hash(label) >> 12)::BIGINT);
 CREATE VIEW records AS
 SELECT {offsets}[part + 1] + position AS event_id,
-    * EXCLUDE (part, position) REPLACE ({ph} AS ph, {name} AS name, {args} AS args),
+    * EXCLUDE (part, position) REPLACE ({name} AS name, {args} AS args),
     coalesce(pid_number, label_id(pid_label)) AS pid,
     coalesce(tid_number, label_id(tid_label)) AS tid
 FROM {files}"""
 
-# A record that is `{}`, as JAX ends its list, has nothing to lose.
 _CENSUS = """
 CREATE TABLE census AS
 SELECT ph, coalesce(pid_number, label_id(pid_label)) AS pid,
@@ -29,8 +28,7 @@ SELECT ph, coalesce(pid_number, label_id(pid_label)) AS pid,
 FROM (
     SELECT ph, pid_number, pid_label, tid_number, tid_label, count(*) AS records,
         count(ts_ns) AS timed, count(bind_id) AS bound
-    FROM records WHERE ph IS NOT NULL OR coalesce(name, args, cat, ts_ns::VARCHAR) IS NOT NULL
-    GROUP BY ALL);
+    FROM records WHERE ph IS NOT NULL GROUP BY ALL);
 SELECT ph, sum(records)::BIGINT AS records, sum(timed)::BIGINT AS timed, sum(bound) > 0 AS bound
 FROM census GROUP BY ph ORDER BY ph"""
 
@@ -69,19 +67,13 @@ WHERE ph = 'C' AND ts_ns IS NOT NULL AND NOT coalesce(args ^@ '{"', false)"""
 
 def stage_records(parts: list[Part], stage: Stage, literal_backslashes: bool) -> None:
     db = stage.db
-    columns = {"ph": "ph", "name": "name", "args": "args"}
-    if literal_backslashes:
-        columns |= _literal_paths()
+    columns = _literal_paths() if literal_backslashes else {"name": "name", "args": "args"}
     view = {
         "offsets": literal(list(itertools.accumulate((p.records for p in parts), initial=0))),
         "files": read_parquet(part.path for part in parts),
     }
     census = rows(db, _RECORDS.format(**view, **columns) + ";" + _CENSUS)
-    if any(len(row["ph"] or "") > 1 for row in census):  # Viewers read only the first letter.
-        db.execute("DROP TABLE census; DROP VIEW records; DROP MACRO label_id")
-        columns["ph"] = "ph[1]"
-        census = rows(db, _RECORDS.format(**view, **columns) + ";" + _CENSUS)
-    if census and all(row["ph"] is None for row in census):
+    if [row["ph"] for row in census] == [""]:
         raise stage.foreign("is JSON, but not a trace: its items have no `ph`.")
 
     phases = {row["ph"] for row in census if row["timed"]}
@@ -108,7 +100,7 @@ def stage_records(parts: list[Part], stage: Stage, literal_backslashes: bool) ->
     _warn(stage, "Records of phases that are not read", other)
 
 
-def _warn(stage: Stage, what: str, counts: Counter[str | None]) -> None:
+def _warn(stage: Stage, what: str, counts: Counter[str]) -> None:
     if counts:
         kinds = ", ".join(
             f"{count:,} {f'of phase {phase!r}' if phase else 'with no phase'}"

@@ -41,10 +41,12 @@ def convert_parts(source: Source, block: bytes, scanner: Scanner, stage: Stage) 
     parts: list[Future[Part]] = []
     waiting: deque[tuple[_Spool, Future[Part] | None]] = deque()
     ahead = stage.resources.threads + 1
-    troubled = False  # Faults tend to recur, and a conversion that fails is wasted.
+    # A conversion that fails is wasted, and its cause tends to recur: none is tried while parts
+    # have faults, or once two have failed without any.
+    troubled, surprises = False, 0
     with ThreadPoolExecutor(stage.resources.threads) as pool:
         for number, newest in enumerate(_spool(source, block, stage)):
-            hopeful = newest.end is _End.COMMA and not troubled
+            hopeful = newest.end is _End.COMMA and not troubled and surprises < 2
             attempt = pool.submit(convert, stage.db, number, newest.path) if hopeful else None
             waiting.append((newest, attempt))
             while len(waiting) > (0 if newest.end is _End.FILE else ahead):
@@ -55,6 +57,7 @@ def convert_parts(source: Source, block: bytes, scanner: Scanner, stage: Stage) 
                     parts.append(attempt)
                     continue
                 troubled = _rewrite(spool, scanner, stage)
+                surprises += bool(attempt) and not troubled
                 parts.append(pool.submit(convert_valid, stage.db, len(parts), spool.path))
                 if len(parts) > ahead:
                     parts[-ahead - 1].result()  # Keeps spools from piling up on the disk.
