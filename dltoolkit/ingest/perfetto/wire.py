@@ -1,0 +1,234 @@
+"""Decode many protobuf messages of one type at once, into NumPy columns.
+
+Reading a field of a parsed message from Python costs more than parsing it. Here each round reads
+the next field of every message, so Python's share does not grow with their number. Field names
+and types come from the `perfetto` package's descriptors, and rare messages are left to its classes.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
+
+from dltoolkit.ingest.arrays import Flags, Ints, from_arrow, to_arrow
+from dltoolkit.ingest.perfetto.columns import Text
+
+MAX_FIELDS = 1 << 16  # In one message. Each costs a round.
+VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+
+Field = str | int  # A name, or the number of an extension.
+_PADDING = bytes(32)  # A read that starts in the data may run this far past it.
+_WIRE_TYPES = {
+    FieldDescriptor.TYPE_DOUBLE: FIXED64,
+    FieldDescriptor.TYPE_FIXED64: FIXED64,
+    FieldDescriptor.TYPE_STRING: BYTES,
+    FieldDescriptor.TYPE_BYTES: BYTES,
+    FieldDescriptor.TYPE_MESSAGE: BYTES,
+}
+
+
+class Buffer:
+    """The bytes that some messages lie in."""
+
+    def __init__(self, data: bytes) -> None:
+        self.size = len(data)
+        self.data = data + _PADDING
+        self.octets = np.frombuffer(self.data, np.uint8)
+        self.words: Any = np.ndarray(len(self.data) - 7, "<u8", self.data, strides=(1,))
+        self.malformed = 0  # How many messages could not be decoded.
+
+    def varints(self, at: Ints) -> tuple[Ints, Ints]:
+        """The varint at each position, as a signed number, and the position after it."""
+        octet = self.octets.take(at)
+        values, after = octet.astype(np.int64), at + 1
+        if len(long := np.flatnonzero(octet > 0x7F)):
+            values[long], after[long] = self._long_varints(at[long])
+        return values, after
+
+    def _long_varints(self, at: Ints) -> tuple[Ints, Ints]:
+        """Eight bytes are cut at the first that ends a varint, then squeezed to 56 bits."""
+        word = self.words[at]
+        stops = ~word & 0x8080808080808080
+        used = stops ^ (stops - 1)
+        word &= used
+        word = word & 0x007F007F007F007F | (word & 0x7F007F007F007F00) >> 1
+        word = word & 0x00003FFF00003FFF | (word & 0x3FFF00003FFF0000) >> 2
+        word = word & 0x000000000FFFFFFF | (word & 0x0FFFFFFF00000000) >> 4
+        after = at + (np.bitwise_count(used) >> 3)
+        if len(longer := np.flatnonzero(stops == 0)):
+            rest = self.words[at[longer] + 8]
+            tenth = rest >> 7 & 1
+            word[longer] |= (rest & 0x7F) << 56 | (rest >> 8 & tenth) << 63
+            after[longer] += 1 + tenth.view(np.int64)
+        return word.view(np.int64), after
+
+    def packed(self, start: int, size: int, wire_type: int) -> Ints:
+        if wire_type == FIXED64:
+            return np.frombuffer(self.data, "<i8", size // 8, start)
+        ends = start + 1 + np.flatnonzero(self.octets[start : start + size] < 0x80)
+        return self.varints(np.append(start, ends)[:-1])[0]
+
+
+class Messages:
+    """Messages of one type, in the order of the buffer. A malformed one has no fields."""
+
+    def __init__(self, buffer: Buffer, descriptor: Any, start: Ints, end: Ints) -> None:
+        self.buffer = buffer
+        self.descriptor = descriptor
+        self.start = start
+        self.end = end
+        self._rows, self._tags, self._values, self._after = _scan(buffer, start, end)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @cached_property
+    def _present(self) -> set[int]:
+        return set(to_arrow(self._tags).unique().to_pylist())
+
+    @property
+    def field_numbers(self) -> set[int]:
+        return {tag >> 3 for tag in self._present}
+
+    def _locate(self, field: Field, wire_type: int | None = None) -> Ints:
+        """The field's occurrences. Those of one message are in order."""
+        if isinstance(field, int):
+            tag = field << 3 | (VARINT if wire_type is None else wire_type)
+        else:
+            number = self.descriptor.fields_by_name[field].number
+            tag = number << 3 | (self._wire_type(field) if wire_type is None else wire_type)
+        return np.flatnonzero(self._tags == tag) if tag in self._present else np.empty(0, np.int64)
+
+    def _wire_type(self, field: Field) -> int:
+        if isinstance(field, int):
+            return VARINT
+        return _WIRE_TYPES.get(self.descriptor.fields_by_name[field].type, VARINT)
+
+    def _in_order(self, found: Ints) -> Ints:
+        return found[np.argsort(self._rows[found], kind="stable")]
+
+    def has(self, *fields: str) -> Flags:
+        """Which messages have any of the fields."""
+        flags = np.zeros(len(self), bool)
+        for field in fields:
+            flags[self._rows[self._locate(field)]] = True
+        return flags
+
+    def rows_with(self, number: int) -> Ints:
+        """The messages that have a field of this number, whatever its type."""
+        return np.unique(self._rows[self._tags >> 3 == number])
+
+    def number(self, field: str, default: int | Ints = 0) -> Ints:
+        """The 64 bits of a numeric field."""
+        values = np.full(len(self), default, np.int64)
+        found = self._locate(field)
+        values[self._rows[found]] = self._values[found]
+        return values
+
+    def numbers(self, field: Field) -> tuple[Ints, Ints]:
+        """The row and value of each element of a repeated numeric field, packed or not."""
+        found = self._locate(field)
+        rows, values = [self._rows[found]], [self._values[found]]
+        for run in self._locate(field, BYTES).tolist():
+            size = self._values[run]
+            values.append(self.buffer.packed(self._after[run] - size, size, self._wire_type(field)))
+            rows.append(np.full(len(values[-1]), self._rows[run]))
+        order = np.argsort(every := np.concatenate(rows), kind="stable")
+        return every[order], np.concatenate(values)[order]
+
+    def texts(self, field: str) -> tuple[Ints, Text]:
+        """The row and value of each element of a repeated string field."""
+        rows, codes, blobs = self.blobs(field)
+        return rows, Text(codes, [blob.decode(errors="replace") for blob in blobs])
+
+    def text(self, field: str) -> Text:
+        rows, values = self.texts(field)
+        return values.spread(rows, len(self))
+
+    def blobs(self, field: Field) -> tuple[Ints, Ints, list[bytes]]:
+        """Each occurrence's row and its index in the list of the field's distinct contents."""
+        found = self._in_order(self._locate(field, BYTES))
+        if not len(found):
+            return found, found, []
+        end = self._after[found]
+        # The gaps between the values are values too, which spares a copy with an index per byte.
+        edges = np.column_stack([end - self._values[found], end]).astype(np.int32)
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.buffer.data)]
+        with_gaps = pa.Array.from_buffers(pa.binary(), edges.size - 1, buffers)
+        encoded = with_gaps.take(to_arrow(np.arange(0, edges.size, 2))).dictionary_encode()
+        codes = from_arrow(encoded.indices).astype(np.int64)
+        return self._rows[found], codes, encoded.dictionary.to_pylist()
+
+    def children(self, field: Field, among: Flags | None = None) -> tuple[Ints, "Messages"]:
+        """The messages in a field, and the row that each is in."""
+        found = self._in_order(self._locate(field, BYTES))
+        if among is not None:
+            found = found[among[self._rows[found]]]
+        end = self._after[found]
+        inner = None if isinstance(field, int) else self._message_type(field)
+        return self._rows[found], Messages(self.buffer, inner, end - self._values[found], end)
+
+    def converted(self, field: str, convert: Callable[[Any], str]) -> tuple[Ints, Text]:
+        """Each occurrence's row, and the text made of it as an instance of the package's class."""
+        rows, codes, blobs = self.blobs(field)
+        parsed = (self._parse(self._message_type(field), blob) for blob in blobs)
+        return rows, Text.of(codes, [None if one is None else convert(one) for one in parsed])
+
+    def parsed(self, among: Flags) -> Iterator[tuple[int, Any]]:
+        """The chosen rows, each with its message as an instance of the package's class."""
+        for row in np.flatnonzero(among).tolist():
+            data = self.buffer.data[self.start[row] : self.end[row]]
+            if (message := self._parse(self.descriptor, data)) is not None:
+                yield row, message
+
+    def _message_type(self, field: str) -> Any:
+        return self.descriptor.fields_by_name[field].message_type
+
+    def _parse(self, descriptor: Any, data: bytes) -> Any:
+        try:
+            return GetMessageClass(descriptor).FromString(data)
+        except DecodeError:
+            self.buffer.malformed += 1
+            return None
+
+
+def string(value: str | bytes) -> str:
+    """A string field of a parsed message, which is bytes if it is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def _scan(buffer: Buffer, start: Ints, end: Ints) -> list[Ints]:
+    """For every field: its message, its tag, its value or size, and the position after it."""
+    rows = np.flatnonzero(start < end)
+    at, end = start[rows], end[rows]
+    rounds = [(rows[:0], rows[:0], rows[:0], rows[:0])]
+    malformed = []
+    while len(rows):
+        tags, at = buffer.varints(at)
+        wire_type = tags & 7
+        values, after = buffer.varints(at)
+        sizes = values * (wire_type == BYTES)
+        after += sizes
+        bad = (sizes < 0) | (sizes > buffer.size) | (tags < 8)
+        if len(fixed := np.flatnonzero(wire_type & ~BYTES)):
+            values[fixed] = buffer.words[at[fixed]].view(np.int64)
+            after[fixed] = at[fixed] + np.where(wire_type[fixed] == FIXED64, 8, 4)
+            bad[fixed] |= (wire_type[fixed] != FIXED64) & (wire_type[fixed] != FIXED32)
+        bad |= (after > end) | (len(rounds) > MAX_FIELDS)
+        rounds.append((rows, tags, values, after))
+        if bad.any():
+            malformed.append(rows[bad])
+        at = after
+        if not (more := (after < end) & ~bad).all():
+            rows, at, end = rows[more], after[more], end[more]
+    columns = [np.concatenate(column) for column in zip(*rounds, strict=True)]
+    if malformed:
+        buffer.malformed += sum(map(len, malformed))
+        sound = ~np.isin(columns[0], np.concatenate(malformed))
+        columns = [column[sound] for column in columns]
+    return columns
