@@ -32,6 +32,9 @@ _ARGS = {
     "bytes": "BIGINT",
     "size": "BIGINT",
     "direction": "VARCHAR",
+    "copy kind": "VARCHAR",
+    "src kind": "VARCHAR",
+    "dst kind": "VARCHAR",
     "rank": "INTEGER",
     "Sequence number": "BIGINT",
     "Fwd thread id": "BIGINT",
@@ -39,6 +42,7 @@ _ARGS = {
     "Input type": "JSON",
     "Call stack": "VARCHAR",
 }
+_RANK = "coalesce(a.rank, try_cast(args ->> 'rank' AS INTEGER))"  # `a` is NULL for Python frames.
 _NODE = "autograd::engine::evaluate_function"
 
 
@@ -83,8 +87,9 @@ def _fields(stage: Stage) -> str:
             WHEN name = '[memory]' THEN 'memory'
             WHEN name ^@ 'Iteration Start: ' OR name = 'Record Window End' THEN 'profiler'
             ELSE 'other' END AS kind,
-        coalesce(a."Call stack", if(kind = 'copy', a.direction, NULL)) AS detail,
-        {"a.rank" if _is_merged(stage) else "NULL"} AS rank,
+        if(kind = 'copy', coalesce(a.direction,
+            concat_ws(' ', a."copy kind", a."src kind", a."dst kind")), a."Call stack") AS detail,
+        {_RANK if _is_merged(stage) else "NULL"} AS rank,
         nullif(a.correlation, 0) AS correlation, coalesce(a.device, pid) AS device,
         coalesce(a.stream, tid) AS stream,
         coalesce(a.bytes, if(kind = 'copy', a.size, NULL)) AS bytes,
@@ -150,7 +155,7 @@ def _labels(stage: Stage) -> str:
         END AS activity
         FROM names LEFT JOIN sources USING (label_id)
     )
-    SELECT *,
+    SELECT * EXCLUDE (step),
         CASE WHEN kind <> 'runtime' THEN NULL
             WHEN name ILIKE '%synchronize%' THEN 'sync'
             WHEN name ILIKE '%memcpy%' THEN if(name LIKE '%Async%', 'copy', 'blocking_copy')
@@ -178,9 +183,9 @@ def _labels(stage: Stage) -> str:
         kind = 'kernel' AND regexp_matches(name, '(?i)nccl|rccl') AS communication,
         CASE WHEN kind <> 'copy' THEN NULL
             WHEN detail LIKE '%_TO_%' THEN regexp_replace(detail, '^(.).*_TO_(.).*', '\1to\2')
-            ELSE nullif(regexp_extract(name, '[HDP]to[HDP]'), '') END AS direction,
-        CASE WHEN kind <> 'copy' THEN NULL WHEN name LIKE '%Pageable%' THEN true
-            WHEN name LIKE '%Pinned%' THEN false END AS pageable
+            ELSE nullif(regexp_extract(concat(name, detail), '[HDP]to[HDP]'), '') END AS direction,
+        CASE WHEN kind <> 'copy' THEN NULL WHEN concat(name, detail) ILIKE '%pageable%' THEN true
+            WHEN concat(name, detail) ILIKE '%pinned%' THEN false END AS pageable
     FROM activities"""
 
 
