@@ -3,18 +3,21 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, BinaryIO, Self, cast
 
 from dltoolkit import cache, library, progress, store
 from dltoolkit.catalog import Catalog, lists_tables, names_in
 from dltoolkit.errors import StoreError, reason
+from dltoolkit.files import replacing
 from dltoolkit.ingest.discover import Plan, discover
 from dltoolkit.ingest.run import ingest_run
 from dltoolkit.ingest.stage import Options
+from dltoolkit.report import phrases
 from dltoolkit.report.build import summarize
+from dltoolkit.report.occurrences import occurrences
 from dltoolkit.report.report import Report
 from dltoolkit.report.table import findings_select
 from dltoolkit.store import StoredRun
@@ -64,6 +67,19 @@ class Run:
             listed = "".join(f"\n  {name}" for name in ids[:MAX_LISTED])
             raise StoreError(f"{self._label}: holds {len(ids)} runs. Pick one with --run:{listed}")
         return Report(**vars(summarize(self._catalog)))
+
+    def export(self, path: PathLike, steps: Collection[int] | None = None) -> None:
+        """Write one `.pftrace` for the Perfetto viewer, with the findings marked on a track."""
+        from dltoolkit.export import Mark, write_pftrace
+
+        report = self.analyze()
+        marks = [
+            Mark(name=finding.title, args=phrases.facts(finding, report), **where)
+            for finding in report.findings
+            for where in occurrences(self._catalog, finding)
+        ]
+        with replacing(Path(path), binary=True) as file, self._catalog.reading():
+            write_pftrace(self._catalog, cast(BinaryIO, file), steps, marks)
 
     def close(self) -> None:
         self._cleanup.close()

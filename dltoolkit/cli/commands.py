@@ -1,5 +1,7 @@
 """The commands and their arguments."""
 
+import os
+import re
 import sys
 import textwrap
 from enum import StrEnum
@@ -12,9 +14,11 @@ from dltoolkit import api, library, rules
 from dltoolkit.cli import output
 from dltoolkit.cli.prompt import prompt
 from dltoolkit.cli.rows import RowFormat, write_rows
-from dltoolkit.errors import QueryError
+from dltoolkit.errors import QueryError, StoreError
 from dltoolkit.report import text
 from dltoolkit.version import __version__
+
+MAX_STEPS = 1_000_000
 
 app = typer.Typer(
     add_completion=False,
@@ -81,6 +85,11 @@ def _open(
     )
 
 
+def _protect(path: str, file: Path | None) -> None:
+    if file and os.path.isfile(path) and os.path.isfile(file) and file.samefile(path):
+        raise StoreError(f"{file}: is the trace itself. Give the output another name.")
+
+
 def _ending(file: Path | None) -> str:
     return file.suffix.lower().removeprefix(".") if file else ""
 
@@ -99,6 +108,7 @@ def analyze(
     engine: Engine = None,
 ) -> None:
     """Give the verdict and the findings."""
+    _protect(path, file)
     by_ending = {"json": ReportFormat.JSON, "md": ReportFormat.MARKDOWN}
     format_ = format_ or by_ending.get(_ending(file), ReportFormat.TEXT)
     with output.destination(file) as out, _open(path, run, sides, strict, engine) as opened:
@@ -134,6 +144,7 @@ def sql(
     engine: Engine = None,
 ) -> None:
     """Run any DuckDB SQL over the tables and the queries."""
+    _protect(path, file)
     with _open(path, run, sides, strict, engine) as opened:
         if statement is None and sys.stdin.isatty():
             output.warn(opened.warnings)
@@ -175,6 +186,7 @@ def query(
         defaults = {f"-p {key}={p.default}": p.doc for key, p in found.parameters.items()}
         _print_pairs(found.columns | defaults)
         return
+    _protect(path, file)
     select = found.select(dict(pair.partition("=")[::2] for pair in parameters or ()))
     with _open(path, run, sides, strict, engine) as opened:
         _execute(opened, select, format_, file)
@@ -217,6 +229,37 @@ def ingest(
     print(run_id)
     with api.open(store, run=run_id) as opened:
         output.warn(opened.warnings)
+
+
+@app.command()
+def export(
+    path: TracePath,
+    file: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .pftrace file.")],
+    steps: Annotated[
+        str | None, typer.Option("--steps", metavar="LIST", help="Only these, such as 5,7-9.")
+    ] = None,
+    run: RunId = None,
+    sides: Sides = None,
+    strict: Strict = False,
+    engine: Engine = None,
+) -> None:
+    """Write one timeline of all ranks for the Perfetto viewer, with the findings marked."""
+    numbers = None if steps is None else _step_numbers(steps)
+    _protect(path, file)
+    with _open(path, run, sides, strict, engine) as opened:
+        opened.export(file, numbers)
+        output.warn(opened.warnings)
+
+
+def _step_numbers(text: str) -> set[int]:
+    numbers: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span or span[MAX_STEPS:]:
+            raise QueryError(f"--steps takes numbers and ranges, such as 5,7-9, not {part!r}.")
+        numbers.update(span)
+    return numbers
 
 
 def _print_pairs(pairs: dict[str, str]) -> None:

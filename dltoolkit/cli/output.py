@@ -4,12 +4,11 @@ import contextlib
 import os
 import shutil
 import sys
-import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from dltoolkit.errors import StoreError, reason
+from dltoolkit.files import replacing
 from dltoolkit.wording import printable
 
 MAX_WIDTH = 100
@@ -35,26 +34,8 @@ def wants_colour(file: IO[str]) -> bool:
 
 
 @contextlib.contextmanager
-def destination(path: Path | None, binary: bool = False) -> Iterator[IO[Any]]:
-    """Standard output, or a file that appears only once it is complete."""
-    if path is None:
-        yield sys.stdout
-        sys.stdout.flush()
-        return
-    mode, text = ("wb", {}) if binary else ("w", {"encoding": "utf-8", "errors": "replace"})
-    try:
-        special = path.exists() and not path.is_file()  # Such as /dev/null, or a folder.
-        target = path if special else path.resolve()
-        partial = path if special else target.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
-            with open(partial, mode, **text) as file:  # type: ignore[call-overload]
-                yield file
-            if not special:
-                partial.replace(target)
-        finally:
-            if not special:
-                partial.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise StoreError(f"{path}: cannot be written: {reason(error)}.") from error
+def destination(path: Path | None) -> Iterator[IO[str]]:
+    """That file, or standard output."""
+    with contextlib.nullcontext(sys.stdout) if path is None else replacing(path) as file:
+        yield file
+        file.flush()

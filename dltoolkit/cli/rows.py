@@ -1,13 +1,12 @@
 """Write a query's result as a table, JSON or CSV. Text from a trace stays text in each."""
 
 import csv
-import functools
 import itertools
 import re
 import shutil
 from collections.abc import Iterator
 from enum import StrEnum
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import duckdb
 import msgspec
@@ -35,8 +34,8 @@ def write_rows(relation: Relation, format_: RowFormat, file: IO[str]) -> None:
 
 def _rows(relation: Relation) -> Iterator[tuple[Any, ...]]:
     """The first rows are fetched at once, so that SQL that fails has written nothing."""
-    fetch = functools.partial(cast(Any, relation).fetchmany, _FETCH_ROWS)
-    return itertools.chain(fetch(), itertools.chain.from_iterable(iter(fetch, [])))
+    rows = iter(relation.iter_rows())
+    return itertools.chain(list(itertools.islice(rows, _FETCH_ROWS)), rows)
 
 
 def _json(relation: Relation, file: IO[str]) -> None:

@@ -15,17 +15,14 @@ def escape(text: str) -> str:
 
 
 def render(summary: Summary) -> str:
-    name, *facts = map(escape, phrases.heading(summary))
-    blocks = [f"# {name}", " · ".join(facts), f"**{escape(summary.verdict)}**"]
+    name, *about = map(escape, phrases.heading(summary))
+    blocks = [f"# {name}", " · ".join(about), f"**{escape(summary.verdict)}**"]
     if costs := phrases.shown_costs(summary):
         rows = [(c.label, duration(c.per_step_ns), percent(c.share)) for c in costs]
         blocks.append(_table(("Where the time goes", "Time", "Share"), rows))
     for number, finding in enumerate(summary.findings, 1):
-        saving = phrases.saving(finding, summary).removeprefix("saves ")
-        where = phrases.place(finding.source, finding.rank)
-        items = {"Where": where, "Fix": finding.fix, "Saves": saving}
-        lines = [f"- **{key}:** {escape(text)}" for key, text in items.items() if text]
-        lines.append(f"- **More:** `dltoolkit explain {finding.rule}`")
+        facts = phrases.facts(finding, summary)
+        lines = [f"- **{heading}:** {escape(text)}" for heading, text in facts.items()]
         blocks += [
             f"## {number}. {escape(finding.title)}",
             escape(finding.detail),

@@ -44,6 +44,17 @@ def place(source: Source | None, rank: int | None = None) -> str:
     return ", ".join([*parts, str(source)] if source else parts)
 
 
+def facts(finding: Finding, summary: Summary) -> dict[str, str]:
+    """What is known of a finding besides its title, by heading."""
+    known = {
+        "Where": place(finding.source, finding.rank),
+        "Fix": finding.fix,
+        "Saves": saving(finding, summary).removeprefix("saves "),
+        "More": f"dltoolkit explain {finding.rule}",
+    }
+    return {heading: text for heading, text in known.items() if text}
+
+
 def footnotes(summary: Summary) -> list[str]:
     """What is attributed, and what was not checked."""
     notes = []

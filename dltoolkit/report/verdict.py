@@ -99,12 +99,12 @@ def _late_rank(subject: Subject) -> str:
         if row["rank"] == late
     }
     cause = max(extra, key=lambda name: extra[name])
+    remark = f"The other ranks wait about {duration(waiting)} {subject.a_step} for rank {late}"
+    if extra[cause] * 2 < waiting:
+        return f"{remark}."
     source = main_source(subject.sites(late, cause))
-    return (
-        f"The other ranks wait about {duration(waiting)} {subject.a_step} for rank {late}, which "
-        f"has {duration(extra[cause])} more of {causes.label(cause, subject.basis)}"
-        + (f" ({source})." if source else ".")
-    )
+    remark += f", which has {duration(extra[cause])} more of {causes.label(cause, subject.basis)}"
+    return f"{remark} ({source})." if source else f"{remark}."
 
 
 def _unclaimed(subject: Subject, shares: dict[str, float]) -> str:

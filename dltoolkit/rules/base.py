@@ -17,15 +17,16 @@ class Rule:
     id: str
     help: str
     judge: Judge
+    causes: tuple[str, ...]  # Of `step_budget`: where on a timeline the rule's findings are.
 
     @property
     def summary(self) -> str:
         return self.help.partition("\n")[0]
 
 
-def rule(rule_id: str) -> Callable[[Judge], Rule]:
+def rule(rule_id: str, causes: tuple[str, ...] = ()) -> Callable[[Judge], Rule]:
     """Makes a rule of a function. Its docstring is the rule's help page."""
-    return lambda judge: Rule(rule_id, inspect.getdoc(judge) or "", judge)
+    return lambda judge: Rule(rule_id, inspect.getdoc(judge) or "", judge, causes)
 
 
 class MissingEvidenceError(Exception):

@@ -9,7 +9,7 @@ from dltoolkit.wording import duration, size
 SMALL_COPY_BYTES = 4096
 
 
-@rule("blocking-copy")
+@rule("blocking-copy", causes=("copy",))
 def blocking_copy(subject: Subject) -> Iterator[Finding]:
     """Copies between host and device stop the host, and nothing computes meanwhile.
 

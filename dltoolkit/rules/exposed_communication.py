@@ -14,7 +14,7 @@ _EXPOSED = (
 MANY_COLLECTIVES = 100
 
 
-@rule("exposed-communication")
+@rule("exposed-communication", causes=("communication", "host-comm"))
 def exposed_communication(subject: Subject) -> Iterator[Finding]:
     """Ranks exchange data while nothing computes.
 

@@ -6,7 +6,7 @@ from dltoolkit.rules.subject import Subject, main_source
 from dltoolkit.wording import duration
 
 
-@rule("gc-pause")
+@rule("gc-pause", causes=("gc",))
 def gc_pause(subject: Subject) -> Iterator[Finding]:
     """Python's garbage collector stops the loop.
 

@@ -24,7 +24,7 @@ _FIXES = {
 }
 
 
-@rule("host-sync")
+@rule("host-sync", causes=("sync",))
 def host_sync(subject: Subject) -> Iterator[Finding]:
     """The host stops to wait for the device, which then runs dry.
 

@@ -5,12 +5,10 @@ from dltoolkit.rules.base import MIN_SHARE, MissingEvidenceError, rule
 from dltoolkit.rules.subject import Subject, main_source
 from dltoolkit.wording import duration
 
-_LOADER = """
-SELECT arg_max(name, event_dur_ns) FROM host_spans
-WHERE activity = 'input' AND name ^@ 'enumerate(DataLoader)'"""
+_LOADER = "SELECT arg_max(name, dur_ns) FROM events WHERE name ^@ 'enumerate(DataLoader)'"
 
 
-@rule("input-stall")
+@rule("input-stall", causes=("input",))
 def input_stall(subject: Subject) -> Iterator[Finding]:
     """The step waits for its next batch.
 

@@ -29,7 +29,7 @@ SELECT count(*) AS calls, median(dur_ns) AS median_ns,
 FROM kernels"""
 
 
-@rule("launch-bound")
+@rule("launch-bound", causes=("launch",))
 def launch_bound(subject: Subject) -> Iterator[Finding]:
     """The work comes in pieces so small that issuing them takes longer than doing them.
 

@@ -27,7 +27,7 @@ _WHAT = {
 }
 
 
-@rule("warm-up")
+@rule("warm-up", causes=("compile", "driver", "alloc"))
 def warm_up(subject: Subject) -> Iterator[Finding]:
     """The recording includes costs that a run pays only once.
 

@@ -1,0 +1,129 @@
+"""Write the reference pages from the source: python docs/generate.py."""
+
+import dataclasses
+import inspect
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import typer.main
+
+import dltoolkit
+from dltoolkit import library, rules
+from dltoolkit.cli import app
+from dltoolkit.schema import FINDINGS, FORMAT_VERSION, TABLES
+
+FOLDER = Path(__file__).parent / "reference"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(c.replace("|", r"\|") for c in line) + " |" for line in lines
+    )
+
+
+def schema() -> list[str]:
+    blocks = [
+        "# Tables",
+        f"Store format version {FORMAT_VERSION}. Times are integer nanoseconds, and unknown is NULL. "
+        "`kernels` and `device_summary` are [queries](queries.md), which SQL reads like tables. "
+        "`findings` is computed when it is named; the others are Parquet files.",
+    ]
+    for name, found in (TABLES | {"findings": FINDINGS}).items():
+        rows = [(f"`{column}`", *spec) for column, spec in found.columns.items()]
+        blocks += [
+            f"## {name}",
+            f"A row is {found.grain}.",
+            table(("Column", "Type", "Meaning"), rows),
+        ]
+    return blocks
+
+
+def queries() -> list[str]:
+    blocks = [
+        "# Queries",
+        "Run one with `dltoolkit query NAME PATH`, or name it in SQL without its folder, where it "
+        "has its default parameters.",
+        table(
+            ("Query", "Gives"),
+            ((f"[{q.name}](#{q.name.replace('/', '')})", q.title) for q in library.all_queries()),
+        ),
+    ]
+    for query in library.all_queries():
+        blocks += [f"## {query.name}", f"{query.title}: {query.grain}."]
+        if rows := [(f"`{name}`", doc) for name, doc in query.columns.items()]:
+            blocks.append(table(("Column", "Meaning"), rows))
+        if query.parameters:
+            known = [(f"`{name}`", str(p.default), p.doc) for name, p in query.parameters.items()]
+            blocks.append(table(("Parameter", "Default", "Meaning"), known))
+    return blocks
+
+
+def rule_pages() -> list[str]:
+    pages = (f"## {rule.id}\n\n{rule.help}" for rule in rules.all_rules().values())
+    return ["# Rules", "`dltoolkit explain RULE` prints the same text.", *pages]
+
+
+def commands() -> list[str]:
+    blocks = ["# Commands"]
+    group: Any = typer.main.get_command(app)
+    for name, command in group.commands.items():
+        rows = [
+            (f"`{_spelling(parameter)}`", parameter.help or "")
+            for parameter in command.params
+            if not parameter.hidden
+        ]
+        blocks += [f"## dltoolkit {name}", command.help, table(("Argument", "Meaning"), rows)]
+    return blocks
+
+
+def _spelling(parameter: Any) -> str:
+    if parameter.param_type_name == "argument":
+        return str(parameter.metavar or parameter.name.upper())
+    value = parameter.metavar or "|".join(getattr(parameter.type, "choices", ()))
+    return f"{', '.join(parameter.opts)} {value}".strip()
+
+
+def python() -> list[str]:
+    blocks = ["# Python", "These names are the whole public interface of the package."]
+    for name in sorted(set(dltoolkit.__all__) - {"__version__"}, key=lambda n: (n[0].isupper(), n)):
+        value = getattr(dltoolkit, name)
+        call = _signature(value) if inspect.isfunction(value) else ""
+        blocks += [f"## dltoolkit.{name}{call}", inspect.getdoc(value) or ""]
+        if dataclasses.is_dataclass(value):
+            blocks.append(f"Fields: {', '.join(f'`{f.name}`' for f in dataclasses.fields(value))}.")
+        if members := [
+            (f"`{key}{_signature(member) if callable(member) else ''}`", _first_line(member))
+            for key, member in vars(value).items()
+            if key[0] != "_" and (inspect.isfunction(member) or isinstance(member, property))
+        ]:
+            blocks.append(table(("Member", "Gives"), members))
+    return blocks
+
+
+def _signature(function: Any) -> str:
+    signature = inspect.signature(function)
+    bare = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
+    ]
+    return str(inspect.Signature(bare))
+
+
+def _first_line(member: object) -> str:
+    return (inspect.getdoc(member) or "").partition("\n")[0]
+
+
+def pages() -> dict[Path, str]:
+    note = "<!-- Written by docs/generate.py. Edit the source, and run that. -->"
+    made = {"schema": schema, "queries": queries, "rules": rule_pages}
+    made |= {"commands": commands, "python": python}
+    return {
+        FOLDER / f"{name}.md": "\n\n".join([note, *make()]) + "\n" for name, make in made.items()
+    }
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")

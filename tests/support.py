@@ -1,0 +1,62 @@
+"""Helpers that the tests share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import dltoolkit
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT / "sample_traces"
+US = 1000
+MS = 1000 * US
+
+
+def event(category, name, start, dur, tid=1, pid=1, **args):
+    """A complete event; times in microseconds."""
+    fields = {"ph": "X", "cat": category, "name": name, "pid": pid, "tid": tid}
+    return fields | {"ts": start, "dur": dur, "args": args}
+
+
+def kernel(name, start, dur, correlation=None, stream=7, device=0, category="kernel", **args):
+    args |= {"correlation": correlation, "stream": stream, "device": device}
+    return event(category, name, start, dur, tid=stream, pid=device, **args)
+
+
+def launch(start, correlation, dur=2, name="cudaLaunchKernel", tid=1):
+    return event("cuda_runtime", name, start, dur, tid=tid, correlation=correlation)
+
+
+def write_trace(path, events, **header):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(header | {"traceEvents": events}))
+    return path
+
+
+def select(path, sql):
+    with dltoolkit.open(path) as run:
+        return run.sql(sql).rows()
+
+
+def analyze(path):
+    """The report, after checking that each finding's query gives its evidence again."""
+    with dltoolkit.open(path) as run:
+        report = run.analyze()
+    if report.findings:
+        with dltoolkit.open(path) as fresh:
+            for finding in report.findings:
+                assert fresh.sql(finding.query).row(0, named=True) == finding.evidence
+    return report
+
+
+def rules_of(report):
+    return [finding.rule for finding in report.findings]
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "dltoolkit", *map(str, arguments)]
+    options = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL} | options
+    if "input" in options:
+        del options["stdin"]
+    return subprocess.run(command, check=False, **options)

@@ -1,0 +1,77 @@
+"""The code's layers, the generated docs and the samples."""
+
+import ast
+import gzip
+import re
+import runpy
+
+import pytest
+from support import ROOT, SAMPLES, cli
+
+# A module imports only from its own package and from the lines below its own.
+LAYERS = [
+    ["__main__"],
+    ["cli"],
+    ["__init__"],
+    ["api"],
+    ["report", "export", "recording"],
+    ["rules"],
+    ["catalog", "ingest", "cache"],
+    ["store", "library"],
+    ["database", "files", "progress"],
+    ["schema", "findings", "errors", "wording", "resources", "version"],
+]
+INGEST_LAYERS = [
+    ["run"],
+    ["enrich", "grouping"],
+    ["trace"],
+    ["discover", "link"],
+    ["formats", "sidefiles"],
+    ["chrome", "perfetto", "xplane", "dialects", "writer"],
+    ["source", "stage", "arrays", "__init__"],
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    ("package", "layers"), [("dltoolkit", LAYERS), ("dltoolkit.ingest", INGEST_LAYERS)]
+)
+def test_imports_point_one_way(package, layers):
+    level = {name: number for number, line in enumerate(layers) for name in line}
+    folder = ROOT / package.replace(".", "/")
+    for path in folder.rglob("*.py"):
+        own = path.relative_to(folder).parts[0].removesuffix(".py")
+        for name in imports(path):
+            if name.startswith(f"{package}."):
+                other = name.removeprefix(f"{package}.").partition(".")[0]
+                assert other == own or level[other] > level[own], f"{path} imports {name}"
+
+
+def test_the_reference_is_current():
+    for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert path.read_text(encoding="utf-8") == text, "Run python docs/generate.py"
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *SAMPLES.glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page} links to {target}"
+
+
+def test_the_readme_shows_the_real_report():
+    report = cli("analyze", SAMPLES / "synthetic_gpu.json.gz").stdout
+    assert report in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_samples_hold_no_machine_paths():
+    for path in SAMPLES.iterdir():
+        data = path.read_bytes()
+        data = gzip.decompress(data) if path.suffix == ".gz" else data
+        assert not re.search(rb"/(home|root|work|tmp|Users)/|site-packages", data), path

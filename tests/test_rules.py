@@ -1,0 +1,292 @@
+"""Each rule on a simulated program, against the gain that its fixed twin really shows."""
+
+import pytest
+from simulator import Simulator
+from support import MS, US, analyze, rules_of
+
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+
+
+@pytest.fixture
+def play(tmp_path):
+    def play(program, steps=6, gpu=True, name="trace", **options):
+        sim = Simulator(gpu=gpu)
+        with sim.frame("train.py(1): main"):
+            for number in range(steps):
+                with sim.step():
+                    program(sim, number, **options)
+        return analyze(sim.write(tmp_path / f"{name}{sorted(options.items())}.json"))
+
+    return play
+
+
+def compute(sim, kernels=10, us=1000):
+    with sim.frame("model.py(7): forward"):
+        for _ in range(kernels):
+            sim.kernel_op("aten::mm", us)
+
+
+def paced(sim):
+    """Keeps the host one kernel ahead of the device, as a full queue would."""
+    sim.now = max(sim.now, sim.free[7] - 1000)
+
+
+def healthy(sim, _):
+    compute(sim)
+    paced(sim)
+
+
+def loading(sim, _, load_us, loader=LOADER):
+    with sim.annotation(loader), sim.frame("data.py(5): __getitem__"):
+        sim.work(load_us)
+    healthy(sim, _)
+
+
+def test_a_busy_device_is_called_healthy(play):
+    report = play(healthy)
+    assert report.findings == []
+    assert "healthy" in report.verdict
+    assert report.step_ns == 10 * MS
+    assert {skipped.rule for skipped in report.skipped} >= {"input-stall", "gc-pause"}
+
+
+def test_input_stall_saves_the_idle_part_of_loading(play):
+    slow, fixed = play(loading, load_us=6000), play(loading, load_us=100)
+    (finding,) = slow.findings
+    assert (finding.rule, str(finding.source)) == ("input-stall", "data.py:5 in __getitem__")
+    assert not finding.source.exact
+    assert "num_workers" in finding.fix
+    assert finding.saving_ns == pytest.approx(slow.step_ns - fixed.step_ns, rel=0.05)
+    assert fixed.findings == []
+
+
+def test_loading_behind_a_busy_device_costs_nothing(play):
+    assert play(loading, load_us=900).findings == []
+
+
+@pytest.mark.parametrize(
+    ("loader", "advice"),
+    [
+        (LOADER.replace("SingleProcess", "MultiProcessing"), "persistent"),
+        ("load_batch", "background"),
+    ],
+)
+def test_input_advice_fits_the_loader(play, loader, advice):
+    (finding,) = play(loading, load_us=6000, loader=loader).findings
+    assert advice in finding.fix
+
+
+def test_a_loader_that_stalls_in_every_fourth_step_is_found(play):
+    report = play(lambda sim, n: loading(sim, n, 21_000 if n % 4 == 3 else 10), steps=8)
+    assert report.step_ns == 10 * MS
+    assert report.findings[0].saving_ns == pytest.approx(20 * MS / 4, rel=0.02)
+
+
+def test_launch_bound_is_below_the_gain_of_one_graph(play):
+    def program(sim, _, graph):
+        if graph:
+            correlation = sim.call("cudaGraphLaunch", 20)
+            for _ in range(200):
+                sim.enqueue("kernel", "mm_kernel", 2, correlation)
+            sim.now = sim.free[7] - 100
+        else:
+            compute(sim, kernels=200, us=2)
+
+    slow, fixed = play(program, graph=False), play(program, graph=True)
+    (finding,) = slow.findings
+    assert (finding.rule, finding.source.function) == ("launch-bound", "forward")
+    gain = slow.step_ns - fixed.step_ns
+    assert finding.evidence["gaps_ns"] == pytest.approx(gain, rel=0.01)
+    assert finding.saving_ns == finding.evidence["gaps_ns"] - finding.evidence["profiler_ns"]
+    assert any("profiler itself" in warning for warning in slow.warnings)
+    assert fixed.findings == []
+
+
+def test_tiny_operators_on_a_cpu(play):
+    def program(sim, _, count, us):
+        with sim.frame("md.py(3): forces"), sim.frame("md.py(9): <listcomp>"):
+            for _ in range(count):
+                sim.cpu_op("aten::mul", us)
+                sim.work(3)
+
+    (finding,) = play(program, gpu=False, count=500, us=4).findings
+    assert (finding.rule, str(finding.source)) == ("launch-bound", "md.py:9 in forces")
+    assert play(program, gpu=False, count=500, us=400).findings == []
+    assert play(program, gpu=False, count=20, us=4).findings == []
+
+
+def reading(sim, _, read, after_us=3000):
+    compute(sim)
+    if read:
+        with sim.frame("train.py(20): log"), sim.op("aten::item"):
+            sim.copy("DtoH (Device -> Pageable)", 1, 4)
+            sim.synchronize()
+    sim.work(after_us)
+    paced(sim)
+
+
+def test_host_sync_saves_the_idle_time_after_it(play):
+    slow, fixed = play(reading, read=True), play(reading, read=False)
+    (finding,) = slow.findings
+    assert (finding.rule, finding.source.function) == ("host-sync", "log")
+    assert finding.saving_ns == pytest.approx(slow.step_ns - fixed.step_ns, rel=0.05)
+    assert fixed.findings == []
+
+
+def test_a_long_sync_with_little_after_it_is_harmless(play):
+    assert play(reading, read=True, after_us=50).findings == []
+
+
+def test_blocking_copy(play):
+    def program(sim, _, blocking):
+        with sim.frame("train.py(30): to_device"), sim.op("aten::to"), sim.op("aten::copy_"):
+            if blocking:
+                sim.copy("HtoD (Pageable -> Device)", 4000, 48_000_000)
+            else:
+                name = "Memcpy HtoD (Pinned -> Device)"
+                sim.enqueue("gpu_memcpy", name, 4000, sim.call("cudaMemcpyAsync", 5), stream=9)
+        healthy(sim, _)
+
+    slow, fixed = play(program, blocking=True), play(program, blocking=False)
+    (finding,) = slow.findings
+    assert (finding.rule, finding.source.function) == ("blocking-copy", "to_device")
+    assert "48 MB" in finding.detail
+    assert "pin_memory" in finding.fix
+    assert finding.saving_ns == pytest.approx(slow.step_ns - fixed.step_ns, rel=0.05)
+    assert fixed.findings == []
+
+
+@pytest.mark.parametrize("gpu", [True, False])
+def test_gc_pauses_are_averaged_over_the_steps(play, gpu):
+    def program(sim, number, pause_us):
+        if number == 3:
+            with sim.frame("Python GC"):
+                sim.work(pause_us)
+        if gpu:
+            compute(sim)
+            sim.synchronize()
+        else:
+            sim.cpu_op("aten::mm", 10_000)
+
+    (finding,) = play(program, gpu=gpu, pause_us=30_000).findings
+    assert (finding.rule, finding.saving_ns) == ("gc-pause", 30 * MS // 6)
+    quiet = play(program, gpu=gpu, pause_us=100)
+    assert quiet.findings == []
+    assert "gc-pause" not in [skipped.rule for skipped in quiet.skipped]
+
+
+def allocating(sim, number, until):
+    if number < until:
+        with sim.frame("train.py(40): tidy"):
+            sim.call("cudaFree", 2000)
+        with sim.op("aten::empty"):
+            sim.call("cudaMalloc", 1000)
+    compute(sim)
+    sim.synchronize()
+
+
+def test_allocator_churn(play):
+    slow, fixed = play(allocating, until=6), play(allocating, until=0)
+    (finding,) = slow.findings
+    assert (finding.rule, finding.source.function) == ("allocator-churn", "tidy")
+    assert "empty_cache" in finding.fix
+    assert finding.saving_ns == slow.step_ns - fixed.step_ns == 3 * MS
+
+
+def test_a_pool_that_grows_once_is_no_churn(play):
+    assert play(allocating, until=1).findings == []
+
+
+def starting(sim, number):
+    with sim.op("aten::conv2d"):
+        sim.launch("conv_kernel", 1000, call_us=500_000 if number == 0 else 5)
+    compute(sim)
+    sim.synchronize()
+
+
+def test_a_slow_first_step_is_left_out_of_the_figures(play):
+    report = play(starting)
+    (finding,) = report.findings
+    assert (finding.rule, finding.saving_ns) == ("warm-up", None)
+    assert finding.evidence["once_ns"] == (500_000 - 5) * US
+    assert report.step_ns == pytest.approx(11 * MS, rel=0.01)
+
+
+def test_a_slow_launch_in_the_only_step_is_warm_up(play):
+    (finding,) = play(starting, steps=1).findings
+    assert (finding.rule, finding.saving_ns) == ("warm-up", 500 * MS)
+
+
+def test_a_launch_that_waits_for_a_full_queue_is_not_warm_up(play):
+    def program(sim, _):
+        compute(sim, us=10_000)
+        with sim.op("aten::mm"):
+            sim.launch("mm_kernel", 10_000, call_us=90_000)
+
+    assert play(program, steps=1).findings == []
+
+
+def job(folder, loads_us, overlapped=False):
+    """Ranks that load, compute 10 ms and then all-reduce for 4 ms once all have arrived."""
+    folder.mkdir()
+    for rank, load_us in enumerate(loads_us):
+        sim = Simulator(rank, len(loads_us))
+        for _ in range(4):
+            with sim.step():
+                with sim.annotation(LOADER):
+                    sim.work(load_us)
+                compute(sim)
+                with sim.op("record_param_comms"):
+                    us = 4000 + max(loads_us) - load_us
+                    sim.launch("ncclDevKernel_AllReduce", us, stream=9 if overlapped else 7)
+                sim.synchronize()
+        sim.write(folder / f"rank{rank}.json")
+    return analyze(folder)
+
+
+def test_exposed_communication(tmp_path):
+    slow, fixed = job(tmp_path / "a", [1, 1]), job(tmp_path / "b", [1, 1], overlapped=True)
+    (finding,) = slow.findings
+    assert finding.rule == "exposed-communication"
+    assert finding.saving_ns == slow.step_ns - fixed.step_ns == 4 * MS
+    assert fixed.findings == []
+
+
+def test_waiting_for_a_slow_rank_is_charged_to_that_rank(tmp_path):
+    report = job(tmp_path / "a", [1, 1, 20_000, 1])
+    assert [(f.rule, f.rank) for f in report.findings] == [
+        ("input-stall", 2),
+        ("exposed-communication", None),
+    ]
+    assert [f.saving_ns for f in report.findings] == [20 * MS, 4 * MS]
+    assert "for rank 2" in report.verdict
+
+
+def test_missing_device_records_are_not_an_idle_device(play):
+    def program(sim, _):
+        for _ in range(200):
+            with sim.op("aten::mm"):
+                sim.call("cudaLaunchKernel", 5)
+
+    report = play(program)
+    assert rules_of(report) == []
+    assert "missing" in report.verdict
+    assert "idle" not in report.verdict
+    assert {"launch-bound", "host-sync", "allocator-churn"} <= {s.rule for s in report.skipped}
+
+
+def test_a_graph_whose_kernels_went_unrecorded_is_not_an_idle_device(play):
+    def program(sim, _):
+        correlation = sim.call("cudaGraphLaunch", 20)
+        sim.free[7] = sim.now + 9000
+        sim.enqueue("kernel", "last_kernel", 1000, correlation)
+        sim.synchronize()
+
+    report = play(program)
+    assert report.findings == []
+    assert "unrecorded" in report.verdict
+
+
+def test_a_host_that_runs_ahead_is_pointed_out(play):
+    report = play(lambda sim, _: compute(sim))
+    assert any("needs 10 ms" in warning for warning in report.warnings)
