@@ -82,6 +82,7 @@ class Run:
             write_pftrace(self._catalog, cast(BinaryIO, file), steps, marks)
 
     def close(self) -> None:
+        """Free the database. A `with` block does this too."""
         self._cleanup.close()
 
     def __enter__(self) -> Self:

@@ -28,6 +28,8 @@ def source_of(row: dict[str, Any] | None) -> Source | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """One cause: what is wrong, where, what to change, and the gain per step."""
+
     rule: str = ""  # Filled in by the rule that yields it.
     title: str
     detail: str

@@ -26,9 +26,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def schema() -> list[str]:
     blocks = [
         "# Tables",
-        f"Store format version {FORMAT_VERSION}. Times are integer nanoseconds, and unknown is NULL. "
-        "`kernels` and `device_summary` are [queries](queries.md), which SQL reads like tables. "
-        "`findings` is computed when it is named; the others are Parquet files.",
+        f"Store format version {FORMAT_VERSION}. Times are integer nanoseconds, and unknown is "
+        "NULL. `kernels` and `device_summary` are [queries](queries.md), which SQL reads like "
+        "tables. `findings` is computed when it is named; the others are Parquet files.",
     ]
     for name, found in (TABLES | {"findings": FINDINGS}).items():
         rows = [(f"`{column}`", *spec) for column, spec in found.columns.items()]
@@ -81,8 +81,7 @@ def commands() -> list[str]:
 def _spelling(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
         return str(parameter.metavar or parameter.name.upper())
-    value = parameter.metavar or "|".join(getattr(parameter.type, "choices", ()))
-    return f"{', '.join(parameter.opts)} {value}".strip()
+    return f"{', '.join(parameter.opts)} {parameter.metavar or ''}".strip()
 
 
 def python() -> list[str]:

@@ -52,7 +52,10 @@ Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here instead.")
 ]
 Rows = Annotated[
-    RowFormat | None, typer.Option("--format", help="Default: by the ending of FILE, else table.")
+    RowFormat | None,
+    typer.Option(
+        "--format", metavar="table|json|csv", help="Default: by the ending of FILE, else table."
+    ),
 ]
 
 
@@ -99,7 +102,11 @@ def analyze(
     path: TracePath,
     format_: Annotated[
         ReportFormat | None,
-        typer.Option("--format", help="Default: by the ending of FILE, else text."),
+        typer.Option(
+            "--format",
+            metavar="text|json|markdown",
+            help="Default: by the ending of FILE, else text.",
+        ),
     ] = None,
     file: Output = None,
     run: RunId = None,

@@ -28,8 +28,8 @@ FIELDS = {
     "input_types": "VARCHAR",
 }
 
-# One row for each row of `names` (label_id, kind, name, detail, op): the distinct values of those
-# fields, so that patterns are matched once for each name rather than for each event.
+# One row for each row of `names` (label_id, kind, name, detail, op, step, device, stream): the
+# distinct values of those fields, so that patterns are matched once for each name, not each event.
 LABELS = {
     "label_id": "INTEGER",
     # Makes the event a region of `input`, `gc`, `compile`, `communication`, `profiler` or

@@ -128,13 +128,10 @@ def _labels(stage: Stage, dialect: Dialect, names: pa.Table) -> pa.Table:
     numbered = names.append_column("label_id", to_arrow(np.arange(names.num_rows, dtype=np.int32)))
     # A bare stream spares DuckDB the import of pyarrow's dataset module.
     db.register("name_stream", numbered.__arrow_c_stream__())
-    db.execute(
-        """CREATE TABLE keyed_names AS FROM name_stream;
-        CREATE VIEW names AS SELECT label_id, kind, name, detail, op FROM keyed_names"""
-    )
+    db.execute("CREATE TABLE names AS FROM name_stream")
     labels = conform(db, dialect.labels(stage), LABELS)
     return db.sql(
         f"""SELECT n.kind, n.name, n.op, n.device, n.stream, coalesce(n.step, l.step) AS step,
             l.* EXCLUDE (step)
-        FROM keyed_names n LEFT JOIN ({labels}) l USING (label_id) ORDER BY label_id"""
+        FROM names n LEFT JOIN ({labels}) l USING (label_id) ORDER BY label_id"""
     ).to_arrow_table()
