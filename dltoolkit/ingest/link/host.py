@@ -117,11 +117,12 @@ def _timeline(
     times = times[np.diff(times, prepend=times[:1] - 1) > 0]
     starts = times[:-1]
 
-    event, collective = running(own), running(collectives)
+    dispatched = _dispatched(slices)[own]
+    event, collective = running(own[~dispatched]), running(collectives)
     waiting = take(activity, event, PYTHON) == PYTHON
     event = np.where(waiting & (collective != NONE), collective, event)
-    if len(dispatched := own[_dispatched(slices)[own]]):
-        operator = running(dispatched)
+    if dispatched.any():
+        operator = running(own[dispatched])
         event = np.where(operator != NONE, operator, event)
     step = steps.at(starts)
     new = (np.diff(event, prepend=NONE - 1) != 0) | (np.diff(step, prepend=NONE - 1) != 0)

@@ -95,7 +95,7 @@ def load_slices(stage: Stage, dialect: Dialect) -> Slices:
         for collector in distinct.values():
             collector.add(batch)
         for name, part in parts.items():
-            part.append(from_arrow(batch[name]))
+            part.append(from_arrow(batch[name]).copy())  # A view would keep the whole batch.
     columns: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in _NUMBERS}
     tables = {}
     for group, collector in distinct.items():
