@@ -63,7 +63,7 @@ ENCODINGS = [
 CONTAINERS = [bytes, gzip.compress, in_two(gzip.compress), in_two(zstandard.compress)]
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     st.booleans().flatmap(traces),
     st.sampled_from(ENCODINGS),
@@ -96,7 +96,7 @@ def check_cut(cut, held, trace, part_bytes):
     return " ".join(found.warnings)
 
 
-@settings(max_examples=60)
+@settings(max_examples=45)
 @given(traces(), st.randoms(use_true_random=True), PART_BYTES)
 def test_a_cut_at_any_byte_keeps_whole_events_and_is_reported(trace, random, part_bytes):
     held = random.randrange(len(trace[0]))

@@ -139,6 +139,15 @@ def test_backslashes_in_every_event_are_repaired_in_bulk():
     assert mend.call_count < 50
 
 
+def test_bare_words_in_every_event_are_repaired_in_bulk():
+    written = b'{"GB/s (mean)": N/A, "text": ": inf, a\\": inf,", "per SM": inf}'
+    with mock.patch.object(scan, "mend", wraps=scan.mend) as mend:
+        found = read(document([with_args(written)] * 5000))
+    assert found.args == [{"GB/s (mean)": None, "text": ': inf, a": inf,', "per SM": None}] * 5000
+    assert "null: 10,000 " in found.warnings[0]
+    assert mend.call_count < 50
+
+
 def test_faults_in_the_other_keys_are_repaired():
     head = b'"deviceProperties": [{"id": 0, "name": "A\xff", "clock": inf}], ' + RANK
     found = read(document(EVENTS, head, rb', "traceName": "C:\runs\a "b".json"' + BASE + b","))

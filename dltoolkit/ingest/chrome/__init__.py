@@ -2,7 +2,7 @@
 
 from dltoolkit.ingest.chrome.envelope import read_head, read_keys
 from dltoolkit.ingest.chrome.header import read_header
-from dltoolkit.ingest.chrome.ledger import Ledger
+from dltoolkit.ingest.chrome.ledger import Ledger, Repair
 from dltoolkit.ingest.chrome.records import stage_records
 from dltoolkit.ingest.chrome.scan import Scanner
 from dltoolkit.ingest.chrome.split import convert_parts
@@ -19,4 +19,4 @@ def read(source: Source, stage: Stage) -> None:
     for message in ledger.messages():
         stage.damage(message)
     read_header(metadata, stage)
-    stage_records(parts, stage, literal_backslashes=ledger.has_bare_backslashes)
+    stage_records(parts, stage, literal_backslashes=ledger.has(Repair.BACKSLASHES))

@@ -32,9 +32,8 @@ class Ledger:
     def faults(self) -> int:
         return self._repairs.total() + len(self._lost)
 
-    @property
-    def has_bare_backslashes(self) -> bool:
-        return Repair.BACKSLASHES in self._repairs
+    def has(self, repair: Repair) -> bool:
+        return repair in self._repairs
 
     def repaired(self, repair: Repair, offset: int, count: int = 1) -> None:
         self._repairs[repair] += count

@@ -14,6 +14,7 @@ from dltoolkit.ingest.chrome.syntax import is_valid, value_end
 MAX_ATTEMPTS = 2000
 MAX_PARSED_BYTES = 256 << 20
 MAX_STRING_ENDS = 256
+MAX_SPELLINGS = 8
 
 _ESCAPE = rb'\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F])\w{4}|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)'
 _ESCAPE = _ESCAPE.replace(rb"\w", rb"[0-9a-fA-F]")
@@ -24,7 +25,9 @@ _SOUND = re.compile(
     % _ESCAPE,
     re.VERBOSE,
 )
-_NOT_A_NUMBER = re.compile(rb"(?i)(?:N/A|[+-]?(?:nan(?:\(\w*\))?|inf(?:inity)?))(?=\s*[,}\]])")
+_WORD = rb"(?i:N/A|[+-]?(?:nan(?:\(\w*\))?|inf(?:inity)?))"
+_NOT_A_NUMBER = re.compile(_WORD + rb"(?=\s*[,}\]])")
+_KEYED_WORD = re.compile(rb':(?<=[\w)%%]":)\s*(%s)\s*[,}]' % _WORD)
 _STRING_END = re.compile(rb'"(?=\s*[:,}\]])')
 # A string that would take in one of these has lost its closing quote, or was torn.
 _EVENT_FIELD = re.compile(rb'"(?:ph|pid|tid|ts|dur|cat|args)"\s*:')
@@ -136,6 +139,23 @@ def escape_paths(events: bytes, offset: int, ledger: Ledger) -> bytes | None:
     first = sum(map(len, pieces[: 2 * changed.index(True) + 1]))
     ledger.repaired(Repair.BACKSLASHES, offset + events.rfind(b'"', 0, first), sum(changed))
     return fixed
+
+
+def null_words(events: bytes, offset: int, ledger: Ledger) -> bytes | None:
+    """Repair many events at once if bare words in a few spellings are their only fault."""
+    first = word = _KEYED_WORD.search(events)
+    count = 0
+    for _ in range(MAX_SPELLINGS):
+        if not first or not word:
+            break
+        written = events[word.start() - 2 : word.end()]  # From the key's last letter.
+        count += events.count(written)
+        events = events.replace(written, written[:3] + b"null" + written[-1:])
+        if is_valid(b"[", events, b"]"):
+            ledger.repaired(Repair.NOT_A_NUMBER, offset + first.start(1), count)
+            return events
+        word = _KEYED_WORD.search(events, word.start())
+    return None
 
 
 @functools.lru_cache(1 << 14)

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from dltoolkit.ingest.chrome.ledger import Ledger, Repair
-from dltoolkit.ingest.chrome.repair import as_utf8, count_bad_utf8, escape_paths, mend
+from dltoolkit.ingest.chrome.repair import as_utf8, count_bad_utf8, escape_paths, mend, null_words
 from dltoolkit.ingest.chrome.syntax import CUT, EVENT, NoValue, is_valid, value_end
 
 MAX_HELD_BYTES = 128 << 20  # The largest event, and the most text around the events.
@@ -92,9 +92,12 @@ class Scanner:
 
     def _many_events(self, start: int, end: int) -> bool:
         """Keep the events before the comma at `end - 1`, unless they need a closer look."""
-        events: bytes | None = self._text[start : end - 1]
-        if events and not is_valid(b"[", events, b"]"):
-            events = escape_paths(events, self._offset + start, self.ledger)
+        text, offset = self._text[start : end - 1], self._offset + start
+        events = text if is_valid(b"[", text, b"]") else None
+        if not events and self.ledger.has(Repair.BACKSLASHES):
+            events = escape_paths(text, offset, self.ledger)
+        if not events and self.ledger.has(Repair.NOT_A_NUMBER):
+            events = null_words(text, offset, self.ledger)
         if events:
             self._keep(events, start, end)
             self._after_comma = True
