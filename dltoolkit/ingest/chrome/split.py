@@ -104,4 +104,20 @@ def _spool(source: Source, block: bytes, stage: Stage) -> Iterator[_Spool]:
                 part.write(block[: cut.end() - 1])
                 block, end = block[cut.end() :], _End.COMMA
             part.write(b"]")
+        if end is _End.FILE and (block := _take_tail(path)):
+            end = _End.COMMA
         yield _Spool(path, end)
+
+
+def _take_tail(path: Path) -> bytes:
+    """Cut a long last part near its end, so that little of a healthy file needs the scanner."""
+    if (size := path.stat().st_size) < PART_BYTES // 8 + 2 * BLOCK_BYTES:
+        return b""
+    with path.open("r+b") as part:
+        start = part.seek(size - BLOCK_BYTES)
+        if not (cut := CUT.search(tail := part.read(BLOCK_BYTES - len(b"]")))):
+            return b""
+        part.seek(start + cut.end() - 1)
+        part.write(b"]")
+        part.truncate()
+    return tail[cut.end() :]
