@@ -27,7 +27,10 @@ _STANDARD_PACKAGES = """
 _AMBIGUOUS = {"code", "profile", "trace", "wave", "chunk", "parser"}
 _SINGLE_FILES = (sys.stdlib_module_names - _AMBIGUOUS) | {"typing_extensions", "torch_guard", "six"}
 
-_INSTALLED = r"(site|dist)-packages[/\\]|[/\\]lib[/\\](python\d|[a-z]+\.py$)|torchinductor_"
+_INSTALLED = (
+    r"(site|dist)-packages[/\\]|[/\\]lib[/\\](python\d|[a-z]+\.py$)|torchinductor_"
+    r"|dltoolkit[/\\]recording[/\\]"
+)
 _GENERATED = r"^<(frozen|string|eval_with_key|built-in|__array_function|torch_package|attrs)"
 
 # A hand-written loader has no marker, so it is known by what its function or annotation is called.
