@@ -24,9 +24,13 @@ def is_copy(a: Identity, b: Identity) -> bool:
 
 
 def _in_one_profile(a: Path, b: Path) -> bool:
-    """XLA writes plugins/profile/<time>/<host>.xplane.pb, and states no rank."""
+    """XLA writes plugins/profile/<time>/<host>.xplane.pb, and states no rank.
+
+    `dltoolkit record` keeps one job in a folder, and names the files by rank.
+    """
     folder = a.absolute().parent
-    return folder == b.absolute().parent and folder.parent.name == "profile"
+    recorded = a.match("timed.rank*") and b.match("timed.rank*")
+    return folder == b.absolute().parent and (recorded or folder.parent.name == "profile")
 
 
 def _same_job(a: Identity, b: Identity) -> bool:
