@@ -37,7 +37,7 @@ def record(
             help="The function that is one step. Default: an optimizer's step, or a jitted call.",
         ),
     ] = None,
-    warmup: Annotated[int, typer.Option(min=1, help="Steps to skip.")] = Settings.warmup,
+    warmup: Annotated[int, typer.Option(min=2, help="Steps to skip.")] = Settings.warmup,
     steps: Annotated[int, typer.Option(min=1, help="Steps to time.")] = Settings.steps,
     detail: Annotated[
         Detail, typer.Option(help="`light` records timings only, and no source lines.")

@@ -33,6 +33,12 @@ class Backend(Protocol):
     def can_switch(self) -> bool:
         """Whether a profiler may be started or stopped at this point of the program."""
 
+    def can_restart(self) -> bool:
+        """Whether one may be stopped here, and another started at once."""
+
+    def hide_from_compiler(self, *functions: Callable[..., Any]) -> None:
+        """These may interrupt the program anywhere, and must not be taken for a part of it."""
+
     def session(self, purpose: Purpose, execution_trace: Path | None = None) -> Session: ...
 
     def step_marker(self, number: int) -> AbstractContextManager[Any]: ...

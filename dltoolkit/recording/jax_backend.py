@@ -50,6 +50,12 @@ class JaxBackend:
     def can_switch(self) -> bool:
         return True
 
+    def can_restart(self) -> bool:
+        return True
+
+    def hide_from_compiler(self, *functions: Callable[..., Any]) -> None:
+        """JAX compiles only what it is given."""
+
     def session(self, purpose: Purpose, execution_trace: Path | None = None) -> "_JaxSession":
         return _JaxSession()
 

@@ -7,10 +7,11 @@ call no operator, such as a slow read in a dataset.
 
 import inspect
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
@@ -22,6 +23,7 @@ MAX_MARKS_PER_FUNCTION = 20_000
 Marker = Callable[[str], AbstractContextManager[Any]]
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_suspended: dict[int, Any] = {}  # Trace functions, by thread.
 
 
 class Modules(Protocol):
@@ -37,7 +39,7 @@ class _Level:
     frame: FrameType
     name: str = ""
     line: int = 0
-    open: AbstractContextManager[Any] | None = None
+    open: list[AbstractContextManager[Any]] = field(default_factory=list)
 
 
 class LineTracer:
@@ -90,19 +92,17 @@ class LineTracer:
         self._displaced.clear()
         return intact
 
-    @staticmethod
-    def abandon() -> None:
-        """Stop whichever tracer runs, without touching the profiler."""
-        if isinstance(getattr(sys.gettrace(), "__self__", None), LineTracer):
-            sys.settrace(None)
-
     def mark_with(self, marker: Marker | None) -> None:
-        """End the open markers, and begin them again with this one, so that all of them nest."""
-        for level in reversed(self._levels):
-            self._close(level)
+        """Mark the running lines anew, or with None end all markers.
+
+        A step that begins in the middle of a line lies outside that line's marker. The earlier
+        marker stays open too, to hold any region that began before the step.
+        """
         self._marker = marker
         for level in self._levels:
             self._open(level)
+        for level in () if marker else reversed(self._levels):
+            self._close(level)
 
     def on_call(self, frame: FrameType, _event: str, _arg: object) -> Any:
         code = frame.f_code
@@ -150,13 +150,24 @@ class LineTracer:
 
     def _open(self, level: _Level) -> None:
         if self._marker and level.name:
-            level.open = self._marker(level.name)
-            level.open.__enter__()
+            level.open.append(self._marker(level.name))
+            level.open[-1].__enter__()
 
     def _close(self, level: _Level) -> None:
-        if level.open:
-            level.open.__exit__(None, None, None)
-            level.open = None
+        while level.open:
+            level.open.pop().__exit__(None, None, None)
+
+
+def suspend(*_: object) -> None:
+    """Pause this thread's tracer, if it has one, around code that is not the user's."""
+    if isinstance(getattr(sys.gettrace(), "__self__", None), LineTracer):
+        _suspended[threading.get_ident()] = sys.gettrace()
+        sys.settrace(None)
+
+
+def resume(*_: object) -> None:
+    if on_call := _suspended.pop(threading.get_ident(), None):
+        sys.settrace(on_call)
 
 
 def _is_rewritten(code: CodeType) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 
 VERSION = 1
 
+Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
 Natural = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
@@ -27,7 +28,8 @@ class Notes(msgspec.Struct):
     dltoolkit_recording: int  # The version. It comes first, so that the file is known by its start.
     trace: File
     framework: str = ""
-    rank: int | None = None
+    rank: Count | None = None
+    world_size: Count | None = None
     slurm_job_id: str | None = None
     detail: File | None = None
     execution_trace: File | None = None

@@ -36,7 +36,8 @@ class Opening:
         if (devices := backend.devices()) and (
             not self.window or (backend, devices) != (self.window.backend, self._devices)
         ):
-            self._begin(backend, devices)
+            if not self.window or self.window.backend.can_restart():
+                self._begin(backend, devices)
         elif self.window and time.monotonic() > self._deadline:
             self._reach(f"{self._settings.max_seconds:g} seconds")
         elif self.window and self._tracer.count > self._last_line:

@@ -11,12 +11,15 @@ from dltoolkit.errors import reason
 from dltoolkit.recording import sources
 from dltoolkit.recording.backend import Backend
 from dltoolkit.recording.folder import Folder
-from dltoolkit.recording.lines import LineTracer
+from dltoolkit.recording.lines import LineTracer, suspend
 from dltoolkit.recording.notes import VERSION, File, Notes
 from dltoolkit.recording.opening import Opening
 from dltoolkit.recording.settings import DETAILED_STEPS, UNPROFILED_STEPS, Settings, say
 from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.watchdog import Watchdog
 from dltoolkit.recording.window import Window
+
+STALL_FACTOR = 3  # A step may take this many times `max_seconds`, or longer if the others did.
 
 Stage = Generator[None, None, None]  # Each `yield` waits for the end of a step.
 
@@ -37,6 +40,7 @@ class Recorder:
         self._opening = Opening(settings, user_files, self._on_line)
         self._stages: Stage | None = None
         self._steps = 0
+        self._watchdog = Watchdog(STALL_FACTOR * settings.max_seconds, self._on_stall)
         self._owner = os.getpid(), threading.get_ident()
         self._undo = contextlib.ExitStack()
         self._finished = False
@@ -44,6 +48,7 @@ class Recorder:
     def attach(self, backend: Backend) -> None:
         """Say that the program has imported a framework."""
         self._backends.append(backend)
+        backend.hide_from_compiler(Recorder.finish, Recorder._on_stall)
         self._undo.callback(backend.watch_profilers(self._give_way))
         if self.is_active and len(self._backends) == 1 and self._is_owner():
             os.register_at_fork(after_in_child=self._after_fork)
@@ -57,6 +62,7 @@ class Recorder:
             backend.end_step(result)
             self._steps += 1
             self._stages = self._stages or self._record(backend)
+            self._watchdog.feed()
             try:
                 next(self._stages)
             except StopIteration:
@@ -89,9 +95,13 @@ class Recorder:
             if window and window.is_open:
                 window.end_step()
         self._opening.close()
+        self._watchdog.start()
         notes = yield from self._timed(backend)
         if self._settings.detail == "full" and backend.marker:
+            # A region that begins under one profiler and ends under the next crashes PyTorch.
+            yield
             yield from self._detailed(backend, notes)
+        self._watchdog.stop()
         yield  # Saving has cooled the caches and drained the device's queue.
         for _ in range(UNPROFILED_STEPS):
             start_ns = time.perf_counter_ns()
@@ -103,8 +113,7 @@ class Recorder:
         backend.synchronize()
         window = Window(backend, "timed")
         try:
-            if self._steps < self._settings.warmup:
-                yield  # The profiler warms up too, and the device's queue fills again.
+            yield  # The profiler warms up too, and the device's queue fills again.
             window.start()
             yield from self._marked(window, self._settings.steps)
         finally:
@@ -150,8 +159,9 @@ class Recorder:
         return window.save(self._folder.timed(window.backend.suffix), self._folder.path)
 
     def _begin_notes(self, backend: Backend, trace: File) -> Notes:
-        rank = self._folder.rank if self._folder.world_size > 1 else None
-        self.notes = Notes(VERSION, trace, backend.name, rank, os.getenv("SLURM_JOB_ID"))
+        self.notes = Notes(VERSION, trace, backend.name, slurm_job_id=os.getenv("SLURM_JOB_ID"))
+        if self._folder.world_size > 1:
+            self.notes.rank, self.notes.world_size = self._folder.rank, self._folder.world_size
         if backend.compiles_by_running:
             sources.quote(self._opening.places(functions_only=True), self.notes.lines)
         return self.notes
@@ -204,8 +214,16 @@ class Recorder:
             with self._working():
                 self._halt()
 
+    def _on_stall(self) -> None:
+        if not self.is_busy and all(backend.can_switch() for backend in self._backends):
+            waited = self._watchdog.limit_seconds
+            say(f"No step has ended for {waited:.3g} seconds, so recording ends here.")
+            with self._working():
+                self._halt()
+
     def _halt(self) -> None:
         self.is_active = False
+        self._watchdog.stop()
         try:
             if self._stages:
                 self._stages.close()
@@ -225,7 +243,7 @@ class Recorder:
             self.is_active = False
             for backend in self._backends:
                 backend.after_fork()
-            LineTracer.abandon()
+            suspend()
 
     def _is_owner(self) -> bool:
         """A profiler belongs to the thread that started it."""

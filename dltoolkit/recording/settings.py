@@ -19,8 +19,8 @@ class Settings:
     max_seconds: float = 10.0  # For a program without steps.
 
     def __post_init__(self) -> None:
-        if self.warmup < 1 or self.steps < 1 or not self.max_seconds > 0:
-            raise ValueError("warmup and steps must be at least 1, and max_seconds above 0")
+        if self.warmup < 2 or self.steps < 1 or not self.max_seconds > 0:
+            raise ValueError("warmup must be at least 2, steps at least 1, max_seconds above 0")
         if self.detail not in ("full", "light"):
             raise ValueError(f"detail must be 'full' or 'light', not {self.detail!r}")
 

@@ -18,7 +18,7 @@ from torch.profiler import ExecutionTraceObserver, ProfilerActivity
 from dltoolkit.recording import torch_private
 from dltoolkit.recording.backend import Purpose
 from dltoolkit.recording.folder import Folder
-from dltoolkit.recording.lines import LineTracer, Marker
+from dltoolkit.recording.lines import LineTracer, Marker, resume, suspend
 from dltoolkit.recording.patching import Undo, patch
 from dltoolkit.recording.settings import Settings
 from dltoolkit.recording.torch_modules import ModulePaths
@@ -40,6 +40,7 @@ class TorchBackend:
         torch_private.hide_from_compiler(
             LineTracer.on_call, LineTracer.on_event, _TorchSession.on_collection
         )
+        torch_private.around_compiles(suspend, resume)
 
     def devices(self) -> tuple[str, ...]:
         # Asking whether CUDA is available would start it, before CUDA_VISIBLE_DEVICES may be set.
@@ -51,6 +52,12 @@ class TorchBackend:
     def can_switch(self) -> bool:
         return not torch_private.in_backward()
 
+    def can_restart(self) -> bool:
+        return not torch_private.in_region()
+
+    def hide_from_compiler(self, *functions: Callable[..., Any]) -> None:
+        torch_private.hide_from_compiler(*functions)
+
     def session(self, purpose: Purpose, execution_trace: Path | None = None) -> "_TorchSession":
         observer = None
         if execution_trace:
@@ -59,7 +66,6 @@ class TorchBackend:
             activities=[getattr(ProfilerActivity, name.upper()) for name in self.devices()],
             record_shapes=purpose != "timed" and self._settings.detail == "full",
             profile_memory=purpose == "detail",
-            execution_trace_observer=observer,
         )
         self._preparing = True
         try:
@@ -148,6 +154,9 @@ class _TorchSession:
     def start(self) -> None:
         self._started = True
         self._has_rank = torch.distributed.is_available() and torch.distributed.is_initialized()
+        if self._observer:
+            with _without_stderr():
+                self._observer.start()
         self._profile.start_trace()
         gc.callbacks.append(self.on_collection)
 
@@ -164,15 +173,31 @@ class _TorchSession:
         if not self._started:
             self.start()
         gc.callbacks.remove(self.on_collection)
-        self._profile.stop_trace()
+        torch_private.end_annotations()
         if self._observer:
+            with _without_stderr():
+                self._observer.stop()
             self._observer.unregister_callback()
+        self._profile.stop_trace()
 
     def save(self, path: Path) -> None:
         if not self._has_rank and self._folder.world_size > 1:
             ranks = {"rank": self._folder.rank, "world_size": self._folder.world_size}
             self._profile.add_metadata_json("distributedInfo", json.dumps(ranks))
         self._profile.export_chrome_trace(str(path))
+
+
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The observer logs its start and its stop as warnings, into the script's own output."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 @contextlib.contextmanager

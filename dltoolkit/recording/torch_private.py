@@ -1,14 +1,18 @@
 """Every use of PyTorch's private interface. Each falls back, with a warning, if it is absent."""
 
 import functools
+import gc
 import operator
+import os
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from dltoolkit.recording.lines import Marker
-from dltoolkit.recording.patching import Undo, patch
+from dltoolkit.recording.patching import Undo, after_import, patch
 from dltoolkit.recording.settings import say
 
 _CONSEQUENCES = {
@@ -17,16 +21,23 @@ _CONSEQUENCES = {
     "_C._dynamo.eval_frame.set_code_exec_strategy": "torch.compile may look at the recorder's code",
     "_C._dynamo.eval_frame._FrameExecStrategy": "torch.compile may look at the recorder's code",
     "_C._dynamo.eval_frame._FrameAction": "torch.compile may look at the recorder's code",
+    "_dynamo.callback_handler": "compiling is slower while lines are recorded",
     "autograd._enable_record_function": "loader workers may collect events that nobody reads",
     "autograd._profiler_enabled": "a profiler that is already running is not noticed",
     "autograd.profiler.profile._prepare_trace": "the script's own profiler is not noticed",
     "optim.Optimizer.profile_hook_step": "the steps of a compiled optimizer are not noticed",
 }
+_REGION_FILES = tuple(
+    os.path.join(os.path.dirname(torch.__file__), name)
+    for name in ("_dynamo", "_functorch", "_library", "_ops.py", "autograd")
+)
 
 
 @functools.cache
 def _find(name: str) -> Any:
     try:
+        if name.startswith("_dynamo."):  # Not yet an attribute of torch while it is being imported.
+            return operator.attrgetter(name.partition(".")[2])(sys.modules["torch._dynamo"])
         return operator.attrgetter(name)(torch)
     except AttributeError:
         say(f"This PyTorch has no torch.{name}, so {_CONSEQUENCES[name]}.")
@@ -64,6 +75,34 @@ def hide_from_compiler(*functions: Callable[..., Any], callees: bool = True) -> 
         for function in functions:
             deeper = action.SKIP if callees else action.DEFAULT
             apply(function.__code__, strategy(action.SKIP, deeper))
+
+
+def around_compiles(before: Callable[..., None], after: Callable[..., None]) -> None:
+    def register() -> None:
+        if (handler := _find("_dynamo.callback_handler")) and before not in handler.start_callbacks:
+            handler.register_start_callback(before)
+            handler.register_end_callback(after)
+
+    after_import("torch._dynamo", register)
+
+
+def in_region() -> bool:
+    """Whether PyTorch has called the running code from inside an operator or a compiled region."""
+    frames = traceback.walk_stack(None)
+    return any(frame.f_code.co_filename.startswith(_REGION_FILES) for frame, _ in frames)
+
+
+def end_annotations() -> None:
+    """One that is still open would write to its profiler's freed memory if it ended under the next.
+
+    Ending an annotation twice does nothing.
+    """
+    for found in gc.get_referrers(torch.profiler.record_function):
+        if (
+            type(found) is torch.profiler.record_function
+            and getattr(found, "record", None) is not None
+        ):
+            found.__exit__(None, None, None)
 
 
 def before_any_profiler(callback: Callable[[], None]) -> Undo:

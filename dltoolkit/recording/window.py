@@ -29,13 +29,11 @@ class Window:
         self._mark_lines(True)
 
     def begin_step(self, number: int) -> None:
-        self._mark_lines(False)
         self._step = number, self.backend.step_marker(number)
         self._step[1].__enter__()
         self._mark_lines(True)
 
     def end_step(self, complete: bool = True) -> None:
-        self._mark_lines(False)
         if self._step:
             (number, marker), self._step = self._step, None
             marker.__exit__(None, None, None)
@@ -45,6 +43,7 @@ class Window:
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
+            self._mark_lines(False)
             self.end_step(complete=False)
             try:
                 self.backend.synchronize()
