@@ -14,10 +14,10 @@ LAYERS = [
     ["cli"],
     ["__init__"],
     ["api"],
-    ["report", "export", "recording"],
+    ["report", "export"],
     ["rules"],
     ["catalog", "ingest", "cache"],
-    ["store", "library"],
+    ["store", "library", "recording"],
     ["database", "files", "progress"],
     ["schema", "findings", "errors", "wording", "resources", "version"],
 ]

@@ -1,7 +1,20 @@
-"""Enrichment by recording."""
+"""Add what `dltoolkit record` noted to its timed traces: exact lines, modules and the overhead."""
+
+import re
 
 from dltoolkit.ingest.enrich.base import Linked
 
+_TIMED = re.compile(r"(timed(\.rank\d+)?)\.pt\.trace\.json(\.gz)?")
+
 
 def apply(run: Linked) -> None:
-    pass
+    notes = [side.path for side in run.side_files if side.kind == "recording"]
+    for file in (trace.file for trace in run.traces):
+        if (timed := _TIMED.fullmatch(file.path.name)) and file.path.with_name("detail").is_dir():
+            expected = f"{timed[1]}.dltoolkit.json"
+            if all(path.name != expected for path in notes):
+                run.warnings.append(f"{file.label} has no exact lines: {expected} is missing.")
+    if notes:
+        from dltoolkit.ingest.enrich.recording.merge import merge
+
+        merge(run, notes)

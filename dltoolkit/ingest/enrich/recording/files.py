@@ -1,0 +1,55 @@
+"""Read a recording's notes, and check that each file is the one that they describe."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import msgspec
+
+from dltoolkit.errors import TraceError, reason
+from dltoolkit.ingest.source import open_source
+from dltoolkit.recording.notes import VERSION, File, Notes
+
+CHUNK_BYTES = 1 << 20
+MAX_NOTES_BYTES = 1 << 24
+
+
+class _Versioned(msgspec.Struct):
+    dltoolkit_recording: int
+
+
+def read_notes(path: Path) -> Notes:
+    with open_source(path) as source:
+        text = source.read(MAX_NOTES_BYTES)
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).dltoolkit_recording
+        if version != VERSION:
+            raise TraceError(f"{path}: is of version {version}, and this release reads {VERSION}.")
+        return msgspec.json.decode(text, type=Notes)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise TraceError(f"{path}: is damaged: {reason(error)}.") from error
+
+
+def content_digest(path: Path) -> str:
+    """The same for a file that has since been renamed or compressed."""
+    digest = hashlib.sha256()
+    with open_source(path) as source:
+        while chunk := source.read(CHUNK_BYTES):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def locate(file: File, notes: Path) -> Path:
+    """Where a file that the notes name is, provided that it is in their folder, and unchanged."""
+    folder = Path(os.path.realpath(notes.parent))
+    if "\0" in file.path:
+        raise TraceError(f"a file that {notes} names: its name is impossible.")
+    for name in (file.path, f"{file.path}.gz"):
+        path = Path(os.path.realpath(folder / name))
+        if not path.is_relative_to(folder):
+            raise TraceError(f"{file.path}: it lies outside the folder of {notes}.")
+        if os.path.isfile(path):
+            if content_digest(path) != file.sha256:
+                raise TraceError(f"{path}: it is damaged, or from another run.")
+            return path
+    raise TraceError(f"{folder / file.path}: it is missing.")

@@ -1,0 +1,164 @@
+"""Carry lines and modules from the detailed steps to the timed ones.
+
+The database holds the tables of both traces, as `timed_<table>` and `detail_<table>`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from dltoolkit.database import Connection, literal, rows
+from dltoolkit.ingest.arrays import from_arrow, nullable, to_arrow
+from dltoolkit.ingest.enrich.recording.align import align
+
+# The tables with attribution besides `host_spans`, and the column that names the operator.
+ATTRIBUTED = {"ops": "event_id", "runtime_calls": "op_id", "device_events": "op_id"}
+
+# A pause that is this long, and this much longer than in the detailed steps, did not happen there.
+PAUSE_NS = 1_000_000
+PAUSE_RATIO = 4
+
+_SOURCE = ("source_file", "source_line", "source_function", "source_exact")
+_PACKED = f"if(source_file IS NULL, NULL, struct_pack({', '.join(_SOURCE)}))"
+
+# What the program called, in order, and a last entry that stands for the end of each step.
+# Other threads than these two kinds keep no order with the loop.
+_SEQUENCE = f"""
+SELECT {{is_detail}} AS is_detail, * FROM (
+    SELECT step, event_id, pid, tid, start_ns, name, phase, module, {_PACKED} AS source
+    FROM {{side}}_ops JOIN {{side}}_threads USING (pid, tid)
+    WHERE top_level AND (role = 'main' OR phase = 'backward')
+    UNION ALL BY NAME
+    SELECT step, start_ns + dur_ns AS start_ns FROM {{side}}_steps)
+WHERE step IN ({{steps}})"""
+
+# NULL abstains: the last detailed step may end inside a region, which then has no line.
+_OPERATORS = """
+CREATE TABLE op_labels AS
+WITH agreed AS (
+    SELECT grp, if(count(DISTINCT source) = 1, any_value(source), NULL) AS source,
+        if(count(DISTINCT module) = 1, any_value(module), NULL) AS module,
+        bool_and(phase = 'input') AS is_input
+    FROM members JOIN sequence USING (place) GROUP BY grp
+), tops AS (
+    SELECT o.event_id, o.pid, o.tid, o.start_ns, o.dur_ns, a.* EXCLUDE (grp)
+    FROM (FROM timed_ops WHERE top_level) o
+    LEFT JOIN (FROM sequence JOIN matches USING (place)) s USING (event_id)
+    LEFT JOIN agreed a USING (grp)
+)
+SELECT event_id, source, module, is_input FROM tops
+UNION ALL
+SELECT o.event_id, source, t.module, is_input FROM (FROM timed_ops WHERE NOT top_level) o
+ASOF JOIN tops t ON o.pid = t.pid AND o.tid = t.tid AND o.start_ns >= t.start_ns
+WHERE o.start_ns <= t.start_ns + t.dur_ns"""
+
+# The spans in no operator, each with the entry of the sequence that comes next. A loader's
+# annotation is in both traces, but a loader that is known by its function's name only in one.
+_GAPS = f"""
+CREATE TABLE {{side}}_gaps AS
+SELECT place, span_id, h.dur_ns, activity, module, source,
+    CASE WHEN activity = 'gc' THEN 'gc'
+        WHEN activity = 'input' AND EXISTS (FROM timed_host_spans WHERE activity = 'input')
+        THEN 'input' ELSE 'other' END AS class
+FROM (
+    SELECT *, {_PACKED} AS source FROM {{side}}_host_spans h
+    WHERE NOT EXISTS (FROM {{side}}_ops o WHERE o.event_id = h.event_id)
+        AND NOT EXISTS (FROM {{side}}_runtime_calls c
+            WHERE c.event_id = h.event_id AND op_id IS NOT NULL)
+) h ASOF JOIN (SELECT step, start_ns, place FROM sequence WHERE is_detail = {{is_detail}}) s
+    ON h.step = s.step AND h.start_ns < s.start_ns"""
+
+# A gap goes to the line that took most of it, and is exact if that is more than half.
+_GAP_LABELS = f"""
+CREATE TABLE gap_labels AS
+WITH lines AS (
+    SELECT grp, class, source, arg_max(module, dur_ns) AS module, sum(dur_ns) AS dur_ns,
+        bool_and(activity = 'input') AS is_input
+    FROM members JOIN detail_gaps USING (place) GROUP BY ALL
+), best AS (
+    SELECT grp, class, unnest(arg_max(struct_pack(source, module, is_input), dur_ns)),
+        max(dur_ns) * 2 > sum(dur_ns) AS is_most, sum(dur_ns) / any_value(size) AS usual_ns
+    FROM lines JOIN (SELECT grp, count(*) AS size FROM members GROUP BY grp) USING (grp)
+    GROUP BY grp, class
+)
+SELECT span_id, module, is_input,
+    if(source IS NULL, NULL, struct_update(source, source_exact := source.source_exact AND is_most))
+        AS source
+FROM (SELECT *, sum(dur_ns) OVER (PARTITION BY place, class) AS gap_ns
+      FROM (SELECT place, span_id, class, dur_ns FROM timed_gaps))
+JOIN matches USING (place) JOIN best USING (grp, class)
+WHERE gap_ns < {PAUSE_NS} OR gap_ns < {PAUSE_RATIO} * usual_ns"""
+
+_SPAN_LABELS = """
+CREATE TABLE span_labels AS
+SELECT span_id, source, l.module, is_input FROM timed_host_spans h
+LEFT JOIN timed_runtime_calls c USING (event_id)
+JOIN op_labels l ON l.event_id = coalesce(c.op_id, h.event_id)
+UNION ALL BY NAME FROM gap_labels"""
+
+_DIFFERENCES = """
+SELECT count(DISTINCT step) FILTER (NOT whole) AS steps, count(DISTINCT step) AS of_steps,
+    count(event_id) FILTER (grp IS NULL) AS unmatched
+FROM sequence JOIN matches USING (place)"""
+
+
+@dataclass(frozen=True)
+class Differences:
+    steps: int
+    of_steps: int
+    unmatched: int  # Operators.
+
+
+def match(db: Connection, detailed_steps: list[int]) -> Differences:
+    """Work out the labels that `rewritten` applies."""
+    detailed = f"SELECT unnest({literal(detailed_steps)}::BIGINT[])"
+    timed = _SEQUENCE.format(side="timed", is_detail=False, steps="SELECT step FROM timed_steps")
+    detail = _SEQUENCE.format(side="detail", is_detail=True, steps=detailed)
+    db.execute(
+        f"""CREATE TABLE sequence AS
+        SELECT row_number() OVER (ORDER BY is_detail, step, start_ns, event_id) - 1 AS place, *
+        FROM ({timed} UNION ALL {detail})"""
+    )
+    _align(db)
+    db.execute(_OPERATORS)
+    db.execute(_GAPS.format(side="timed", is_detail=False))
+    db.execute(_GAPS.format(side="detail", is_detail=True))
+    db.execute(_GAP_LABELS)
+    db.execute(_SPAN_LABELS)
+    return Differences(**rows(db, _DIFFERENCES)[0])
+
+
+def rewritten() -> dict[str, str]:
+    """A SELECT for each timed table that has attribution."""
+    columns = ", ".join(f"l.source.{name} AS {name}" for name in _SOURCE)
+    columns += ", l.module AS module, if(is_input, 'input', phase) AS phase"
+    selects = {
+        name: f"""SELECT t.* REPLACE ({columns}) FROM timed_{name} t
+            LEFT JOIN op_labels l ON l.event_id = t.{operator} ORDER BY t.start_ns, t.event_id"""
+        for name, operator in ATTRIBUTED.items()
+    }
+    selects["host_spans"] = f"""SELECT t.* REPLACE ({columns},
+            if(is_input AND activity <> 'gc', 'input', activity) AS activity)
+        FROM timed_host_spans t LEFT JOIN span_labels l USING (span_id) ORDER BY span_id"""
+    return selects
+
+
+def _align(db: Connection) -> None:
+    found = db.sql(
+        """SELECT dense_rank() OVER (ORDER BY name) AS name, is_detail,
+            dense_rank() OVER (ORDER BY is_detail, step) AS step FROM sequence ORDER BY place"""
+    ).to_arrow_table()
+    timed = int((~from_arrow(found["is_detail"], fill=False)).sum())
+    result = align(from_arrow(found["name"]), from_arrow(found["step"]), timed)
+    tables = {
+        "matches": {
+            "place": to_arrow(np.arange(timed)),
+            "grp": nullable(result.group),
+            "whole": to_arrow(result.whole),
+        },
+        "members": {"place": to_arrow(result.member), "grp": to_arrow(result.member_group)},
+    }
+    for name, columns in tables.items():
+        db.register(f"{name}_stream", pa.table(columns).__arrow_c_stream__())
+        db.execute(f"CREATE TABLE {name} AS FROM {name}_stream")

@@ -1,0 +1,121 @@
+"""Pair each recording's notes with their trace, and rewrite that trace's tables."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from dltoolkit.database import Connection, literal, scalar
+from dltoolkit.errors import TraceError
+from dltoolkit.ingest.discover import Input
+from dltoolkit.ingest.enrich.base import Linked, database
+from dltoolkit.ingest.enrich.recording import files, join
+from dltoolkit.ingest.formats import detect
+from dltoolkit.ingest.trace import ingest_trace
+from dltoolkit.recording.notes import File, Notes
+from dltoolkit.resources import Resources
+from dltoolkit.schema import TABLES
+
+
+def merge(run: Linked, paths: list[Path]) -> None:
+    waiting = {files.content_digest(trace.file.path): trace for trace in run.traces}
+    for path in paths:
+        try:
+            notes = files.read_notes(path)
+        except TraceError as error:
+            run.warnings.append(f"Left out {error}")
+            continue
+        if trace := waiting.pop(notes.trace.sha256, None):
+            with database() as db:
+                _apply(run, db, trace.trace_id, notes, path)
+        elif not _is_of_another_rank(run, notes, path):
+            run.warnings.append(
+                f"Left out {path}: it is from another run, or its trace is missing or has changed."
+            )
+
+
+def _is_of_another_rank(run: Linked, notes: Notes, path: Path) -> bool:
+    """One rank's trace may be analyzed alone, in the folder of all."""
+    read = {trace.file.path.name.removesuffix(".gz") for trace in run.traces}
+    beside = {file.name.removesuffix(".gz") for file in path.parent.iterdir()}
+    return notes.rank is not None and notes.trace.path in beside - read
+
+
+def _apply(run: Linked, db: Connection, trace_id: str, notes: Notes, path: Path) -> None:
+    warnings = list(notes.warnings)
+    if notes.trace.steps is not None:
+        _keep_steps(run, db, trace_id, notes.trace.steps)
+    if notes.rank is not None:
+        _state_rank(run, db, trace_id, notes.rank, notes.world_size)
+    if notes.detail:
+        try:
+            warnings += _join_detail(run, db, trace_id, notes.detail, path)
+        except TraceError as error:
+            warnings.append(f"Left out {error} Without it there are no exact lines.")
+    if notes.execution_trace:
+        try:
+            files.locate(notes.execution_trace, path)
+        except TraceError as error:
+            warnings.append(f"Left out {error}")
+    run.warnings.extend(warning for warning in warnings if warning not in run.warnings)
+
+    # Timed steps that compile are no match for later ones, which may not.
+    spans, times = run.table(trace_id, "host_spans"), notes.unprofiled_steps_ns
+    compiles = scalar(db, f"SELECT count(step) FROM {spans} WHERE activity = 'compile'")
+    unprofiled_ns = round(statistics.median(times)) if times and not compiles else None
+    recording = {"unprofiled_step_ns": unprofiled_ns, "lines": notes.lines}
+    traces = run.table(trace_id, "traces")
+    metadata = msgspec.json.decode(scalar(db, f"SELECT metadata FROM {traces}"))
+    text = msgspec.json.encode(metadata | {"recording": recording}).decode()
+    run.replace(
+        db, trace_id, "traces", f"SELECT * REPLACE ({literal(text)} AS metadata) FROM {traces}"
+    )
+
+
+def _state_rank(run: Linked, db: Connection, trace_id: str, rank: int, size: int | None) -> None:
+    """XLA's profiler does not know the rank."""
+    if scalar(db, f"SELECT rank FROM {run.table(trace_id, 'traces')}") is None:
+        for name in (name for name, table in TABLES.items() if "rank" in table.columns):
+            columns = f"{rank} AS rank" + (f", {literal(size)} AS world_size" * (name == "traces"))
+            select = f"SELECT * REPLACE ({columns}) FROM {run.table(trace_id, name)}"
+            run.replace(db, trace_id, name, select)
+
+
+def _keep_steps(run: Linked, db: Connection, trace_id: str, complete: list[int]) -> None:
+    """What follows the last step of a program, or a crash, has a marker but is no step."""
+    steps = run.table(trace_id, "steps")
+    kept = f"step IN (SELECT unnest({literal(complete)}::BIGINT[]))"
+    if not scalar(db, f"SELECT count(*) FROM {steps} WHERE origin = 'marker' AND NOT {kept}"):
+        return
+    run.replace(db, trace_id, "steps", f"FROM {steps} WHERE {kept}")
+    for name in (*join.ATTRIBUTED, "host_spans"):
+        table = run.table(trace_id, name)
+        db.execute(f"CREATE OR REPLACE TABLE old AS FROM {table}")
+        db.execute(f"UPDATE old SET step = NULL WHERE NOT {kept}")
+        run.replace(db, trace_id, name, "FROM old")
+
+
+def _join_detail(
+    run: Linked, db: Connection, trace_id: str, detail: File, notes_path: Path
+) -> list[str]:
+    path = files.locate(detail, notes_path)
+    with tempfile.TemporaryDirectory(prefix="dltoolkit-") as scratch:
+        file = Input(path, str(path), str(path), detect(path), detail.sha256)
+        ingest_trace(
+            file, "detail", Path(scratch, "detail"), run.options, Resources(), lambda _: None
+        )
+        other = Linked(Path(scratch), [], [], run.options, [])
+        for name in ("steps", "threads", "host_spans", *join.ATTRIBUTED):
+            db.execute(f"CREATE VIEW timed_{name} AS FROM {run.table(trace_id, name)}")
+            db.execute(f"CREATE VIEW detail_{name} AS FROM {other.table('detail', name)}")
+        differences = join.match(db, detail.steps or [])
+        for name, select in join.rewritten().items():
+            run.replace(db, trace_id, name, select)
+    if not differences.steps:
+        return []
+    return [
+        f"{differences.steps} of the {differences.of_steps} timed steps ran other operators than "
+        "the steps that gave the source lines. Operators were matched by their neighbours, and "
+        f"{differences.unmatched} found no match."
+    ]
