@@ -35,6 +35,7 @@ class Finding:
     detail: str
     fix: str
     source: Source | None = None
+    code: str | None = None  # The text of that line, where a recording saved it.
     rank: int | None = None
     saving_ns: int | None = None
     saving_bytes: int | None = None

@@ -219,6 +219,7 @@ FINDINGS = Table(
         "fix": ("VARCHAR", "What to change."),
         "source": ("JSON", "`{file, line, function, exact}`; NULL if the place is unknown."),
         **{name: column for name, column in ATTRIBUTION.items() if name.startswith("source_")},
+        "code": ("VARCHAR", "The text of that line, where a recording saved it."),
         "rank": ("INTEGER", "The guilty rank; NULL if none stands out."),
         "saving_ns": ("BIGINT", "Gain per step; NULL for a cost that is paid once."),
         "saving_bytes": ("BIGINT", "Memory gained; NULL for a finding about time."),

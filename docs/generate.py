@@ -10,7 +10,7 @@ import typer.main
 
 import dltoolkit
 from dltoolkit import library, rules
-from dltoolkit.cli import app
+from dltoolkit.cli.commands import app
 from dltoolkit.schema import FINDINGS, FORMAT_VERSION, TABLES
 
 FOLDER = Path(__file__).parent / "reference"

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from profiled import record
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 FIXED = "--fixed" in sys.argv
 SIZE = 256
@@ -21,7 +21,7 @@ def smooth(field: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(np.fft.irfft2(spectrum)).float().flatten()
 
 
-class Fields(Dataset[torch.Tensor]):
+class Fields:
     def __init__(self) -> None:
         self.raw = np.random.default_rng(0).normal(size=(192, SIZE, SIZE))
         self.ready = [smooth(field) for field in self.raw] if FIXED else []

@@ -137,6 +137,14 @@ def test_a_long_sync_with_little_after_it_is_harmless(play):
     assert play(reading, read=True, after_us=50).findings == []
 
 
+def test_a_wait_on_an_idle_device_is_not_for_the_device(play):
+    def program(sim, _):
+        compute(sim, us=5)
+        sim.call("cudaDeviceSynchronize", 10_000)
+
+    assert play(program).findings == []
+
+
 def test_blocking_copy(play):
     def program(sim, _, blocking):
         with sim.frame("train.py(30): to_device"), sim.op("aten::to"), sim.op("aten::copy_"):
@@ -287,6 +295,7 @@ def test_a_graph_whose_kernels_went_unrecorded_is_not_an_idle_device(play):
     assert "unrecorded" in report.verdict
 
 
-def test_a_host_that_runs_ahead_is_pointed_out(play):
+def test_a_host_that_runs_ahead_does_not_set_the_pace(play):
     report = play(lambda sim, _: compute(sim))
-    assert any("needs 10 ms" in warning for warning in report.warnings)
+    assert (report.step_ns, report.findings) == (10 * MS, [])
+    assert any("runs ahead" in warning for warning in report.warnings)

@@ -33,6 +33,7 @@ def summarize(catalog: Catalog) -> Summary:
     ranks = max(len(subject.paces), 1)
     window_ns = max(trace["span_ns"] or 0 for trace in subject.traces)
     hotspots = catalog.rows(f"FROM hotspots ORDER BY per_step_ns DESC LIMIT {HOTSPOTS}")
+    unprofiled = [recording.get("unprofiled_step_ns") for recording in subject.recordings]
     manifest = catalog.runs[0].manifest
     return Summary(
         run_id=manifest.run_id,
@@ -46,6 +47,7 @@ def summarize(catalog: Catalog) -> Summary:
         verdict=verdict(subject, breakdown, findings, steps["device_kind"]),
         step_ns=steps["step_ns"] or window_ns,
         mean_step_ns=sum(pace["mean_ns"] for pace in subject.paces.values()) // ranks or window_ns,
+        unprofiled_step_ns=max((ns for ns in unprofiled if isinstance(ns, int)), default=None),
         breakdown=breakdown,
         findings=findings,
         hotspots=[Hotspot(r["top_op"] or "", source_of(r), r["per_step_ns"]) for r in hotspots],

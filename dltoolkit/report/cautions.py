@@ -7,15 +7,7 @@ from dltoolkit.wording import duration, percent, ranges
 
 LOST_LAUNCH_SHARE = 0.05
 DISTORTING_SHARE = 0.10
-RUN_AHEAD_RATIO = 1.2
 SKEW_NS = 1_000_000
-
-_DEVICE_PACE = """
-SELECT max(pace_ns) FROM (
-    SELECT (max(e.start_ns + e.dur_ns) - min(e.start_ns)) / count(DISTINCT window_id) AS pace_ns
-    FROM device_events e JOIN windows w ON w.trace_id = e.trace_id AND w.step = e.step
-        AND w.rank IS NOT DISTINCT FROM e.rank
-    WHERE role = 'steady' GROUP BY e.trace_id, e.rank)"""
 
 
 def cautions(subject: Subject) -> Iterator[str]:
@@ -91,19 +83,17 @@ def _overhead(subject: Subject) -> Iterator[str]:
         added_ns = min(row["overhead_ns"], host_ns[row["rank"]])
         if (share := subject.share(row["rank"], added_ns)) >= DISTORTING_SHARE:
             heavy = row["frame_events"] or row["memory_events"]
+            how = "an estimate" if row["unprofiled_ns"] is None else "measured"
             yield (
                 f"The profiler itself added roughly {duration(added_ns)} {subject.a_step} "
-                f"({percent(share)}, an estimate), so the host looks slower than it is."
+                f"({percent(share)}, {how}), so the host looks slower than it is."
                 + (" Record without stacks, shapes and memory for truer times." if heavy else "")
             )
 
 
 def _run_ahead(subject: Subject) -> Iterator[str]:
-    if subject.basis == "device" and subject.has_steps and subject.paces:
-        host_ns = max(max(pace["mean_ns"], pace["median_ns"]) for pace in subject.paces.values())
-        device_ns = subject.catalog.scalar(_DEVICE_PACE) or 0
-        if device_ns > RUN_AHEAD_RATIO * host_ns:
-            yield (
-                f"The host runs ahead of the device, which needs {duration(device_ns)} for a "
-                "step's work. The step time shown is the host's, and a long run will be slower."
-            )
+    if subject.catalog.scalar("SELECT bool_or(clock = 'device') FROM windows"):
+        yield (
+            "The host runs ahead of the device, so steps are timed to the end of their device "
+            "work. The `steps` table has the host's shorter times."
+        )

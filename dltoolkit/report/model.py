@@ -44,6 +44,7 @@ class Summary:
     verdict: str
     step_ns: int
     mean_step_ns: int
+    unprofiled_step_ns: int | None  # Timed by `dltoolkit record`.
     breakdown: list[Cost]
     findings: list[Finding]
     hotspots: list[Hotspot]

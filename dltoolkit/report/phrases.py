@@ -24,6 +24,8 @@ def heading(summary: Summary) -> list[str]:
     pace = f"{duration(summary.step_ns)} a step"
     if summary.mean_step_ns > UNEVEN_RATIO * summary.step_ns:
         pace += f" (mean {duration(summary.mean_step_ns)})"
+    if summary.unprofiled_step_ns:
+        pace += f" ({duration(summary.unprofiled_step_ns)} without the profiler)"
     return [*parts, count(summary.steps, "step") + inferred, pace]
 
 
@@ -48,6 +50,7 @@ def facts(finding: Finding, summary: Summary) -> dict[str, str]:
     """What is known of a finding besides its title, by heading."""
     known = {
         "Where": place(finding.source, finding.rank),
+        "Code": finding.code or "",
         "Fix": finding.fix,
         "Saves": saving(finding, summary).removeprefix("saves "),
         "More": f"dltoolkit explain {finding.rule}",
@@ -63,9 +66,7 @@ def footnotes(summary: Summary) -> list[str]:
         if shares.to_source:
             note = f"{percent(shares.to_source)} of {time} is attributed to your code."
         else:
-            note = (
-                f"No {time} is attributed to your code: that needs Python stacks (with_stack=True)."
-            )
+            note = f"No {time} is attributed to your code: use `dltoolkit record`."
         if shares.without_launch >= SHOWN_SHARE:
             note += f" {percent(shares.without_launch)} has no recorded launch."
         if (graphs := 1 - shares.without_launch - shares.to_operator) >= SHOWN_SHARE:

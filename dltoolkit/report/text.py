@@ -1,5 +1,6 @@
 """The report for a terminal."""
 
+import re
 import textwrap
 
 from dltoolkit.report import phrases
@@ -7,6 +8,7 @@ from dltoolkit.report.model import Summary
 from dltoolkit.wording import duration, percent, printable, short_name
 
 BAR_CELLS = 20
+_TOGETHER = re.compile(r"`[^`]{1,50}`|\d (?:[mµn]?s|[kMG]B)\b")  # Not split over two lines.
 _BOLD, _DIM, _GREEN = "1", "2", "32"
 
 
@@ -17,10 +19,11 @@ def render(summary: Summary, width: int = 100, colour: bool = False) -> str:
         return f"\x1b[{style}m{text}\x1b[0m" if colour and style and text else text
 
     def wrap(text: str, indent: str = "", style: str = "") -> list[str]:
+        glued = _TOGETHER.sub(lambda match: match[0].replace(" ", "\0"), printable(text))
         lines = textwrap.wrap(
-            printable(text), width - len(indent), break_long_words=False, break_on_hyphens=False
+            glued, width - len(indent), break_long_words=False, break_on_hyphens=False
         )
-        return [indent + paint(line, style) for line in lines]
+        return [indent + paint(line.replace("\0", " "), style) for line in lines]
 
     blocks = [
         wrap(" · ".join(phrases.heading(summary)), style=_DIM),
@@ -45,6 +48,7 @@ def render(summary: Summary, width: int = 100, colour: bool = False) -> str:
             [
                 paint(title, _BOLD) + between + paint(saving, _GREEN),
                 *wrap(phrases.place(finding.source, finding.rank), "   "),
+                *wrap(finding.code or "", "     | "),
                 *wrap(finding.detail, "   "),
                 *wrap(f"Fix: {finding.fix}", "   "),
                 *wrap(f"dltoolkit explain {finding.rule}", "   ", _DIM),

@@ -114,9 +114,11 @@ def _unclaimed(subject: Subject, shares: dict[str, float]) -> str:
         return ""
     sites = subject.sites(max(subject.paces, key=lambda rank: subject.cost(rank, cause)), cause)
     share = percent(shares[cause])
+    others = [value for name, value in shares.items() if name not in _NOT_IDLE]
+    named_already = shares[cause] == max(others) and shares[cause] * 2 > sum(others)
     if cause == "unexplained":
         longest = duration(max(site["longest_ns"] for site in sites))
-        advice = "" if subject.is_jax else "; with_stack=True would show what ran"
+        advice = "" if subject.recordings else "; `dltoolkit record` would show what ran"
         return f"{share} is unexplained, in stretches of up to {longest} with no operator{advice}."
     source = main_source(sites)
     name = short_name(next(iter(totals(sites, "top_op" if cause == "cpu" else "name")), ""))
@@ -124,5 +126,7 @@ def _unclaimed(subject: Subject, shares: dict[str, float]) -> str:
         where = str(source)
     else:
         where = f"{name} at {source}" if source else name
+    if named_already:
+        return f"The largest part is {where}."
     what = "operators on the CPU" if cause == "cpu" else "code outside any operator"
     return f"{share} goes to {what}, above all {where}."

@@ -34,7 +34,10 @@ def apply(subject: Subject) -> tuple[list[Finding], list[Skipped]]:
     skipped: list[Skipped] = []
     for rule in all_rules().values():
         try:
-            findings += [replace(finding, rule=rule.id) for finding in rule.judge(subject)]
+            findings += [
+                replace(f, rule=rule.id, code=subject.code_at(f.source))
+                for f in rule.judge(subject)
+            ]
         except MissingEvidenceError as missing:
             skipped.append(Skipped(rule.id, missing.reason, missing.how_to_record))
     findings.sort(key=lambda f: (-(f.saving_ns or 0), -(f.saving_bytes or 0), f.rule))

@@ -22,15 +22,14 @@ def gc_pause(subject: Subject) -> Iterator[Finding]:
 
     When it is wrong: pauses are rare, so a short recording over- or understates their average.
     The source is where the collector happened to start, not what made the objects.
+
+    Recording: `dltoolkit record` marks collections. PyTorch's own profiler does with
+    `with_stack=True` and `experimental_config=_ExperimentalConfig(record_python_gc_info=True)`.
     """
     if "gc" not in subject.activities:
-        if subject.is_jax:
-            return  # XLA's profiler has no way to record them.
-        raise MissingEvidenceError(
-            "no collection was recorded",
-            "Record with with_stack=True and experimental_config="
-            "torch.profiler._ExperimentalConfig(record_python_gc_info=True).",
-        )
+        if subject.recordings:
+            return  # It marks every collection, so there were none.
+        raise MissingEvidenceError("no collection was recorded", "Use `dltoolkit record`.")
     saving = subject.without("gc")
     if not saving or saving.share < MIN_SHARE:
         return

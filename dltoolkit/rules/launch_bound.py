@@ -24,9 +24,11 @@ LEFT JOIN (SELECT rank, sum(idle_ns)::BIGINT AS idle_ns FROM blocking_costs GROU
 WHERE cause = 'launch'""".strip()
 
 _KERNELS = """
-SELECT count(*) AS calls, median(dur_ns) AS median_ns,
-    count(*) / (SELECT count(*) FROM windows WHERE role <> 'partial') AS per_step
-FROM kernels"""
+SELECT median(dur_ns) AS median_ns, count(*) / any_value(periods) AS per_step,
+    count(*) FILTER (launch_id IS NULL) / any_value(periods) + (
+        SELECT count(*) FROM runtime_calls c WHERE c.device_events > 0) / any_value(periods)
+        AS launches_per_step
+FROM kernels, (SELECT count(*) AS periods FROM windows WHERE role <> 'partial')"""
 
 
 @rule("launch-bound", causes=("launch",))
@@ -60,18 +62,16 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
     if saving.ns < MIN_SHARE * unprofiled_ns:
         return
     sites = subject.sites(saving.rank, "launch")
-    compile_ = "jax.jit" if subject.is_jax else "torch.compile"
     if on_device:
         kernels = subject.catalog.rows(_KERNELS)[0]
-        if kernels["per_step"] < MIN_LAUNCHES:
+        if (kernels["launches_per_step"] or 0) < MIN_LAUNCHES:
             return
         title = "Kernels finish faster than the host can launch them"
         detail = (
             f"{count(kernels['per_step'], 'kernel')} {subject.a_step}, half of them under "
             f"{duration(kernels['median_ns'])}, leave {duration(worst['gaps_ns'])} of short gaps."
         )
-        graphs = "" if subject.is_jax else '(mode="reduce-overhead")'
-        fix = f"Enlarge the batch, or wrap the whole step in {compile_}{graphs}."
+        fix = 'Enlarge the batch, or wrap the whole step in torch.compile(mode="reduce-overhead").'
     else:
         tiny = sum(site["pieces_per_step"] for site in sites if site["top_op"])
         if tiny < MIN_TINY_OPS:
@@ -81,7 +81,11 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
             f"About {count(tiny, 'tiny operator')} {subject.a_step} and the Python between them "
             f"take {duration(worst['gaps_ns'])}."
         )
-        fix = f"Replace the Python loop by operations on whole tensors, or use {compile_}."
+        fix = "Replace the Python loop by operations on whole tensors, or use torch.compile."
+    if subject.is_jax:
+        fix = (
+            "Work on larger arrays (jax.vmap, a larger batch), with the whole step in one jax.jit."
+        )
 
     if ops := list(totals(sites, "top_op"))[:3]:
         detail += f" Most of all: {listing([short_name(op) for op in ops])}."

@@ -1,9 +1,11 @@
 """The run under analysis, with the measurements that most rules share."""
 
+import contextlib
+import json
 import statistics
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from dltoolkit.catalog import Catalog
 from dltoolkit.database import Row, literal
@@ -66,7 +68,24 @@ class Subject:
 
     @cached_property
     def traces(self) -> list[Row]:
-        return self.catalog.rows("SELECT trace_id, producer, world_size, span_ns FROM traces")
+        return self.catalog.rows(
+            "SELECT producer, world_size, span_ns, metadata -> 'recording' AS recording FROM traces"
+        )
+
+    @cached_property
+    def recordings(self) -> list[dict[str, Any]]:
+        """What `dltoolkit record` noted for each trace that it made."""
+        notes = (json.loads(trace["recording"] or "null") for trace in self.traces)
+        return [note for note in notes if isinstance(note, dict) and "lines" in note]
+
+    def code_at(self, source: Source | None) -> str | None:
+        """The text of an exact line, if the recording saved it."""
+        if source is None or not source.exact:
+            return None
+        for recording in self.recordings:
+            with contextlib.suppress(KeyError, TypeError, AttributeError):
+                return str(recording["lines"][source.file][str(source.line)].strip())
+        return None
 
     @cached_property
     def activities(self) -> set[str]:

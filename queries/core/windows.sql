@@ -2,7 +2,7 @@
 -- grain = "one row per step, or per trace and rank without steps"
 -- reads = ["traces", "steps", "host_spans", "device_events"]
 -- cached = true
--- params.slow_ratio = { default = 1.25, doc = "A leading step this much over the later median is warm-up." }
+-- params.slow_ratio = { default = 1.25, doc = "A leading step this much over the later median is warm-up; a device this much slower sets the clock." }
 -- params.backlog_ns = { default = 1000000, doc = "Queue wait that shows unrecorded work." }
 -- [columns]
 -- window_id = "Counts from 1, in order of time within a trace and rank."
@@ -14,6 +14,7 @@
 -- start_ns = "Start."
 -- dur_ns = "Length."
 -- role = "`warm-up` for leading steps of unusual length, `partial` for a last step that the recording cut short, else `steady`."
+-- clock = "`host`; or `device` where the host ran ahead, so that a step ends when its device work does."
 
 WITH host AS (
     SELECT trace_id, rank, step, min(start_ns) AS start_ns, max(start_ns + dur_ns) AS end_ns,
@@ -21,23 +22,33 @@ WITH host AS (
     FROM host_spans GROUP BY ALL
 ), device AS (
     -- A first event that sat in the queue was behind work that the file does not hold.
-    SELECT trace_id, rank, min(start_ns) AS start_ns, max(start_ns + dur_ns) AS end_ns,
+    SELECT trace_id, rank, step, min(start_ns) AS start_ns, max(start_ns + dur_ns) AS end_ns,
         arg_min(start_ns - launch_ns - launch_dur_ns, start_ns) > $backlog_ns AS backlog
-    FROM device_events
-    WHERE NOT EXISTS (FROM steps s
-        WHERE s.trace_id = device_events.trace_id AND s.rank IS NOT DISTINCT FROM device_events.rank)
-    GROUP BY ALL
+    FROM device_events GROUP BY ALL
 ), whole AS (
     SELECT trace_id, rank, coalesce(min(start_ns) FILTER (backlog), min(start_ns)) AS first_ns,
         max(end_ns) AS end_ns
     FROM (FROM host UNION ALL BY NAME FROM device) GROUP BY ALL HAVING count(step) = 0
-), marked AS (
-    SELECT s.*, row_number() OVER (r ORDER BY s.start_ns) AS place,
-        place = count(*) OVER r AND coalesce(h.calls, 0) * 4 < min(coalesce(h.calls, 0)) OVER (
-            r ORDER BY s.start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS partial
-    FROM steps s LEFT JOIN host h
+), recorded AS (
+    -- Where the host runs ever further ahead, its markers say nothing of the pace.
+    SELECT s.*, s.start_ns + s.dur_ns AS end_ns, coalesce(h.calls, 0) AS calls,
+        row_number() OVER (r ORDER BY s.start_ns) AS place,
+        max(d.end_ns) OVER r - min(d.start_ns) OVER r
+            > $slow_ratio * (max(s.start_ns + s.dur_ns) OVER r - min(s.start_ns) OVER r) AS ahead,
+        if(ahead, max(d.end_ns) OVER (r ORDER BY s.start_ns), NULL) AS done_ns
+    FROM steps s
+    LEFT JOIN host h
         ON h.trace_id = s.trace_id AND h.rank IS NOT DISTINCT FROM s.rank AND h.step = s.step
+    LEFT JOIN device d
+        ON d.trace_id = s.trace_id AND d.rank IS NOT DISTINCT FROM s.rank AND d.step = s.step
     WINDOW r AS (PARTITION BY s.trace_id, s.rank)
+), marked AS (
+    SELECT trace_id, rank, step, place, if(ahead, 'device', 'host') AS clock,
+        greatest(start_ns, lag(done_ns) OVER in_order) AS first_ns,
+        greatest(end_ns, done_ns) - first_ns AS dur_ns,
+        lead(place) OVER in_order IS NULL AND calls * 4 < min(calls) OVER (
+            in_order ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS partial
+    FROM recorded WINDOW in_order AS (PARTITION BY trace_id, rank ORDER BY place)
 ), compared AS (
     -- A first step can also be short, while the host fills the device's empty queue.
     SELECT *, median(dur_ns) FILTER (place > 1 AND NOT partial)
@@ -49,12 +60,12 @@ WITH host AS (
 SELECT row_number() OVER (ORDER BY run_id, rank, trace_id, start_ns) AS window_id,
     dense_rank() OVER (ORDER BY run_id, rank) AS rank_id, run_id, w.*
 FROM (
-    SELECT trace_id, rank, step, start_ns, dur_ns,
+    SELECT trace_id, rank, step, first_ns AS start_ns, dur_ns,
         CASE WHEN partial THEN 'partial'
-            WHEN bool_and(unusual) OVER (PARTITION BY trace_id, rank ORDER BY start_ns) THEN 'warm-up'
-            ELSE 'steady' END AS role
+            WHEN bool_and(unusual) OVER (PARTITION BY trace_id, rank ORDER BY place) THEN 'warm-up'
+            ELSE 'steady' END AS role, clock
     FROM compared
     UNION ALL
-    SELECT trace_id, rank, NULL, first_ns, end_ns - first_ns, 'steady' FROM whole
+    SELECT trace_id, rank, NULL, first_ns, end_ns - first_ns, 'steady', 'host' FROM whole
     WHERE end_ns > first_ns
 ) w JOIN (SELECT trace_id, run_id FROM traces) USING (trace_id) ORDER BY window_id;

@@ -2,6 +2,7 @@
 -- grain = "one row per rank, reason and place"
 -- reads = ["host_spans", "windows", "rank_pace", "step_budget", "device_events"]
 -- cached = true
+-- params.wake_ns = { default = 100000, doc = "Longest that a sync outlasts the device's work." }
 -- [columns]
 -- run_id = "Run the row belongs to."
 -- rank = "Rank; NULL if unstated."
@@ -48,12 +49,16 @@ WITH copies AS (
 ), room AS (
     SELECT run_id, rank, sum(if(cause = 'memory', per_step_ns, 0)) AS exposed,
         sum(if(cause IN ('sync', 'copy', 'launch', 'cpu', 'python', 'unexplained'), per_step_ns, 0))
-            AS fillable
+            AS fillable,
+        sum(if(cause = 'sync', per_step_ns, 0)) AS idle_in_syncs
     FROM step_budget GROUP BY ALL
 ), costs AS (
-    -- A host that never waits runs ahead by the time it saved, until no idle time is left.
+    -- A host that never waits runs ahead by the time it saved, until no idle time is left. A sync
+    -- that goes on while the device is idle waits for something else, and that wait would stay.
     SELECT s.*, copying * least(1, exposed / greatest(sum(copying) OVER r, 1)) AS transfer,
-        (blocked - copying) * least(1, fillable / greatest(sum(blocked - copying) OVER r, 1)) AS idle
+        sum(blocked - copying) OVER r AS freed,
+        greatest(idle_in_syncs - $wake_ns * sum(calls_per_step) OVER r, 0) AS stays,
+        (blocked - copying) * greatest(least(freed, fillable) - stays, 0) / greatest(freed, 1) AS idle
     FROM sites s JOIN room ON room.run_id = s.run_id AND room.rank IS NOT DISTINCT FROM s.rank
     WINDOW r AS (PARTITION BY s.run_id, s.rank)
 )

@@ -1,4 +1,4 @@
--- title = "An estimate of the host time that PyTorch's profiler added to a steady step"
+-- title = "The time that PyTorch's profiler added to a steady step"
 -- grain = "one row per rank"
 -- reads = ["events", "traces", "windows", "rank_pace"]
 -- cached = true
@@ -13,7 +13,8 @@
 -- frame_events = "Python frames."
 -- memory_events = "Allocations and frees."
 -- runtime_events = "Runtime calls."
--- overhead_ns = "Each count times its cost. It is an estimate, within a factor of about two."
+-- unprofiled_ns = "The step with the profiler off, if `dltoolkit record` timed it."
+-- overhead_ns = "The median step less that. Without it, each count times its cost: an estimate, within a factor of about two."
 
 WITH steady AS (
     SELECT rank_id, trace_id, rank, min(start_ns) AS from_ns, max(start_ns + dur_ns) AS to_ns
@@ -27,9 +28,15 @@ WITH steady AS (
     FROM events e JOIN steady s ON s.trace_id = e.trace_id AND s.rank IS NOT DISTINCT FROM e.rank
     WHERE e.start_ns BETWEEN from_ns AND to_ns GROUP BY ALL
 ), per_step AS (
-    SELECT run_id, rank, (COLUMNS('_events') / p.steps)::BIGINT
+    SELECT rank_id, run_id, rank, median_ns, (COLUMNS('_events') / p.steps)::BIGINT
     FROM counts c JOIN rank_pace p USING (rank_id)
 )
-SELECT *, (op_events * $op_ns + frame_events * $frame_ns + memory_events * $memory_ns
-    + runtime_events * $runtime_ns)::BIGINT AS overhead_ns
-FROM per_step ORDER BY run_id, rank;
+SELECT * EXCLUDE (rank_id, median_ns),
+    if(unprofiled_ns IS NOT NULL, greatest(median_ns - unprofiled_ns, 0),
+        op_events * $op_ns + frame_events * $frame_ns + memory_events * $memory_ns
+        + runtime_events * $runtime_ns)::BIGINT AS overhead_ns
+FROM per_step JOIN (
+    SELECT rank_id,
+        min(try_cast(metadata ->> '$.recording.unprofiled_step_ns' AS BIGINT)) AS unprofiled_ns
+    FROM steady JOIN traces USING (trace_id) GROUP BY rank_id
+) USING (rank_id) ORDER BY run_id, rank;
