@@ -46,7 +46,7 @@ _GENERAL = {
     "args": "args::VARCHAR",
     "lenient": "false",
 }
-# Two faster readings, for parts whose start shows no need of the general one.
+# Two faster readings, for parts whose ends show no need of the general one.
 _NUMERIC_IDS = {
     "id_type": "BIGINT",
     "threads": """pid AS pid_number, NULL::VARCHAR AS pid_label,
@@ -82,14 +82,15 @@ class Part:
 
 
 class InvalidPartError(Exception):
-    """The text is not a JSON array of events like those at its start."""
+    """The text is not a JSON array of events like those at its ends."""
 
 
 def convert(db: Connection, number: int, spool: Path) -> Part:
     """Convert text that nothing has checked."""
     sample = _sample(spool)
     reading = _GENERAL | _FINITE_ARGS | _times(sample)
-    if not _TEXTUAL_ID.search(sample):
+    # One stray textual id wastes the attempt, which only a file of several parts can repay.
+    if number > 0 and not _TEXTUAL_ID.search(sample):
         reading |= _NUMERIC_IDS
     return _convert(db, number, spool, _read(spool, USUAL_EVENT_BYTES), reading)
 
@@ -110,7 +111,9 @@ def convert_valid(db: Connection, number: int, spool: Path) -> Part:
 
 def _sample(spool: Path) -> bytes:
     with spool.open("rb") as file:
-        return file.read(SAMPLE_BYTES)
+        start = file.read(SAMPLE_BYTES)
+        file.seek(max(len(start), spool.stat().st_size - SAMPLE_BYTES))
+        return start + file.read()
 
 
 def _times(sample: bytes) -> dict[str, str]:
