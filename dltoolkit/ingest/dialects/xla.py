@@ -114,6 +114,7 @@ def _fields(stage: Stage) -> str:
     _warn_if_capped(stage)
     for statement in (_LINES, _NAMES, _REPEATS):
         stage.db.execute(statement)
+    has_args = _any(*(f'"{key}"' for key in _ARGS))  # Cheaper than parsing those that have none.
     has_device = scalar(stage.db, "SELECT bool_or(line IN ('stream', 'tpu')) FROM xla_lines")
     started, stopped = (
         literal(scalar(stage.db, f"SELECT {edge} FROM xla_names WHERE role = '{role}'"))
@@ -122,7 +123,8 @@ def _fields(stage: Stage) -> str:
     return rf"""
     WITH events AS (
         SELECT s.*, l.line, l.device, l.stream, n.role, r.event_id IS NOT NULL AS repeat,
-            json_transform(args, {literal(json.dumps(_ARGS))}) AS a
+            json_transform(if(regexp_matches(args, {has_args}),
+                args, NULL), {literal(json.dumps(_ARGS))}) AS a
         FROM raw_slices s LEFT JOIN xla_lines l USING (pid, tid) LEFT JOIN xla_names n USING (name)
             LEFT JOIN xla_repeats r USING (event_id)
     ), kinds AS (

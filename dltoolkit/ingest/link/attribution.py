@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltoolkit.ingest.arrays import NONE, Flags, Ints, take
+from dltoolkit.ingest.arrays import BATCH_ROWS, NONE, Flags, Ints, take
 from dltoolkit.ingest.link.flows import Flows
 from dltoolkit.ingest.link.intervals import last_before, nearest, pack
 from dltoolkit.ingest.link.nest import Tree
@@ -91,6 +91,7 @@ def _steps(slices: Slices, steps: Steps) -> Ints:
     """The step in which each slice starts, whatever its thread."""
     found = np.full(len(slices), NONE)
     for rank, rank_steps in steps.items():
-        mine = slices.rank == rank
-        found[mine] = rank_steps.at(slices.start_ns[mine])
+        for start in range(0, len(slices), BATCH_ROWS):
+            rows = start + np.flatnonzero(slices.rank[start : start + BATCH_ROWS] == rank)
+            found[rows] = rank_steps.at(slices.start_ns[rows])
     return found

@@ -28,7 +28,9 @@ def load(db: Connection) -> pa.Table:
 
 def bind(records: pa.Table, slices: Slices, tree: Tree) -> Flows:
     """A flow with no event at one of its ends links nothing, and is left out."""
-    source, target = (_bind_end(records, end, slices, tree) for end in ("from", "to"))
+    source = target = np.empty(0, np.int64)
+    if records.num_rows:
+        source, target = (_bind_end(records, end, slices, tree) for end in ("from", "to"))
     bound = np.flatnonzero((source != NONE) & (target != NONE))
     return Flows(source[bound], target[bound], bound, Dictionary(records.select(["category"])))
 

@@ -95,8 +95,8 @@ def load_slices(stage: Stage, dialect: Dialect) -> Slices:
         for collector in distinct.values():
             collector.add(batch)
         for name, part in parts.items():
-            part.append(from_arrow(batch[name]).copy())  # A view would keep the whole batch.
-    columns: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in _NUMBERS}
+            part.append(_own(batch[name]))
+    columns: dict[str, Any] = {name: _joined(parts.pop(name)) for name in _NUMBERS}
     tables = {}
     for group, collector in distinct.items():
         columns[group], tables[group] = collector.finish()
@@ -107,10 +107,35 @@ def load_slices(stage: Stage, dialect: Dialect) -> Slices:
         shapes=Dictionary(tables["shape"]),
         tracks=Dictionary(tables["track"]),
     )
-    order = slices.outer_first(np.arange(len(slices)), pack(slices.track, slices.start_ns))
+    order = slices.outer_first(
+        np.arange(len(slices), dtype=np.int32), pack(slices.track, slices.start_ns)
+    )
     for name in list(columns):
-        setattr(slices, name, columns.pop(name).take(order))
+        if not _is_unknown(column := columns.pop(name)):
+            setattr(slices, name, column.take(order))
     return slices
+
+
+def _unknown(count: int) -> Ints:
+    """A column that a producer does not have takes no memory."""
+    return np.broadcast_to(np.int64(NONE), count)
+
+
+def _is_unknown(column: Ints) -> bool:
+    return column.strides == (0,)
+
+
+def _own(column: pa.Array) -> Ints:
+    """A copy, since a view would keep the whole batch."""
+    if 0 < column.null_count == len(column):
+        return _unknown(len(column))
+    return from_arrow(column).copy()
+
+
+def _joined(parts: list[Ints]) -> Ints:
+    if all(map(_is_unknown, parts)) and (count := sum(map(len, parts))):
+        return _unknown(count)
+    return np.concatenate(parts)
 
 
 def _at_least_one(stage: Stage, select: str) -> Iterator[pa.RecordBatch]:
