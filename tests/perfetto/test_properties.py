@@ -14,7 +14,8 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 from perfetto_support import contents, field, varint
 
 from dltoolkit.errors import TraceError
-from dltoolkit.ingest.perfetto import framing
+from dltoolkit.ingest import arrays
+from dltoolkit.ingest.perfetto import assemble, framing
 from dltoolkit.ingest.perfetto.wire import Buffer
 
 BEGIN, END = TrackEvent.TYPE_SLICE_BEGIN, TrackEvent.TYPE_SLICE_END
@@ -96,6 +97,8 @@ def test_any_layout_gives_the_same_slices(opened, random):
     data = b"".join(random.choice(WRAPPERS)(run) for run in runs)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(framing, "BATCH_BYTES", random.choice([30, 200, 1 << 20]))
+        patch.setattr(arrays, "BATCH_ROWS", random.choice([3, 1000]))
+        patch.setattr(assemble, "PART_PACKETS", random.choice([20, 1000]))
         run = opened(random.choice([bytes, gzip.compress])(data), strict=True)
     assert contents(run)["slices"] == expected
 

@@ -13,7 +13,7 @@ __all__ = ["read", "recognizes"]
 
 
 def read(source: Source, stage: Stage) -> None:
-    from dltoolkit.ingest.perfetto import assemble, native, shell
+    from dltoolkit.ingest.perfetto import assemble, native, pairing, shell
 
     if (named := stage.options.trace_processor) is not None:
         _read_with_engine(shell.named(named, stage), source, stage)
@@ -23,7 +23,7 @@ def read(source: Source, stage: Stage) -> None:
         "To read it with Perfetto's own engine, put `trace_processor_shell` on PATH or give "
         "--trace-processor BINARY."
     )
-    if decoded.losses.unknown and decoded.pairing is native.Pairing.IN_TURN:
+    if decoded.losses.unknown and decoded.pairing is pairing.Pairing.IN_TURN:
         advice = "trace_processor may know it, but gives wrong durations for PyTorch's export."
     elif decoded.losses.unknown and (binary := shell.on_path()):
         try:

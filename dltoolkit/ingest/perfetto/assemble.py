@@ -5,48 +5,30 @@ These need the whole file, so DuckDB does them, and spills to disk past a fixed 
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 
 from dltoolkit.database import Connection, literal, read_parquet, scalar
 from dltoolkit.ingest.perfetto.clocks import REALTIME
 from dltoolkit.ingest.perfetto.header import stage_header
-from dltoolkit.ingest.perfetto.native import Decoded, Pairing
+from dltoolkit.ingest.perfetto.native import Decoded
+from dltoolkit.ingest.perfetto.pairing import select_pairs
 from dltoolkit.ingest.perfetto.spool import Phase, Role, Scope
 from dltoolkit.ingest.stage import Stage
 
 MEMORY_BYTES = 128 << 20
 MEMORY_PER_THREAD = 64 << 20
 MAX_THREADS = 4
+PART_PACKETS = 1 << 20  # Joined with their ENDs at once: few enough that arguments need not spill.
 FINDING_CATEGORY = "dltoolkit.finding"  # The marks of an export are not part of the run.
 
-_EDGES = f"""SELECT lane, position, ts, phase = {Phase.END} AS is_end FROM records
-    WHERE phase IN ({Phase.BEGIN}, {Phase.END})"""
-
-# The depth of the stack is a running sum that an END with nothing open cannot take below zero.
-# Among the edges at one depth, a BEGIN is followed by its END.
-_STACKED = f"""
-WITH sums AS (
-    SELECT *, sum(if(is_end, -1, 1)) OVER so_far::BIGINT AS total FROM ({_EDGES})
-    WINDOW so_far AS (PARTITION BY lane ORDER BY {{order}} ROWS UNBOUNDED PRECEDING)
-), depths AS (
-    SELECT *, total - least(min(total) OVER so_far, 0) + is_end::INTEGER AS depth FROM sums
-    WINDOW so_far AS (PARTITION BY lane ORDER BY {{order}} ROWS UNBOUNDED PRECEDING)
-)
-SELECT position, lead(position) OVER level AS end_position, lead(ts) OVER level AS end_ts
-FROM depths WINDOW level AS (PARTITION BY lane, depth ORDER BY {{order}})
-QUALIFY NOT is_end AND end_position IS NOT NULL"""
-
-_PAIRS = {
-    Pairing.BY_TIME: _STACKED.format(order="ts, position"),
-    Pairing.BY_POSITION: _STACKED.format(order="position"),
-    Pairing.IN_TURN: f"""
-    WITH turns AS NOT MATERIALIZED (
-        SELECT *, row_number() OVER (PARTITION BY lane, is_end ORDER BY position) AS turn
-        FROM ({_EDGES}))
-    SELECT b.position, e.position AS end_position, e.ts AS end_ts
-    FROM (FROM turns WHERE NOT is_end) b JOIN (FROM turns WHERE is_end) e USING (lane, turn)""",
-}
+_PAIRS = f"""
+SELECT p.*, e.args AS end_args FROM ({{pairs}}) p
+LEFT JOIN (FROM spooled_records WHERE phase = {Phase.END} AND args IS NOT NULL) e
+    ON e.position = p.end_position
+ORDER BY p.position"""
 
 _SLICES = f"""
 SELECT event_id, pid, tid, name, category, ts AS start_ns,
@@ -54,11 +36,8 @@ SELECT event_id, pid, tid, name, category, ts AS start_ns,
         WHEN dur_ns BETWEEN 0 AND 9223372036854775807 - greatest(ts, 0) THEN dur_ns END AS dur_ns,
     CASE WHEN end_args IS NULL THEN args WHEN args IS NULL THEN end_args
         ELSE json_merge_patch(args, end_args)::VARCHAR END AS args
-FROM records JOIN lanes USING (lane) LEFT JOIN (
-    SELECT p.position, end_ts, e.args AS end_args FROM pairs p
-    LEFT JOIN (FROM spooled_records WHERE phase = {Phase.END} AND args IS NOT NULL) e
-        ON e.position = p.end_position
-) USING (position)
+FROM (FROM records WHERE {{part}}) JOIN lanes USING (lane)
+LEFT JOIN (FROM pairs WHERE {{part}}) USING (position)
 WHERE event_id IS NOT NULL AND category IS DISTINCT FROM '{FINDING_CATEGORY}'"""
 
 # A flow id on an END belongs to the slice that it closes.
@@ -101,12 +80,17 @@ def stage_tables(decoded: Decoded, stage: Stage) -> None:
     _load(db, "places", decoded.tracks.places.table())
     _convert_clocks(decoded, stage)
     with _bounded(stage):
-        _write(stage, "pairs", _PAIRS[decoded.pairing])
-        stage.add_select("raw_slices", _write(stage, "slices", _SLICES))
+        _write(stage, "pairs", _PAIRS.format(pairs=select_pairs(stage, decoded.pairing)))
+        last = scalar(db, "SELECT coalesce(max(position), 0) FROM spooled_records")
+        parts = [
+            _copy(stage, _SLICES.format(part=f"position BETWEEN {n} AND {n + PART_PACKETS - 1}"))
+            for n in range(0, last + 1, PART_PACKETS)
+        ]
+        stage.add_select("raw_slices", f"FROM {read_parquet(parts)}")
         if decoded.spool.counts["points"]:
             _write(stage, "points", _BOUND_POINTS)
             _write(stage, "chains", _CHAINS)
-            stage.add_select("raw_flows", _write(stage, "flows", _FLOWS))
+            stage.add_select("raw_flows", f"FROM {read_parquet([_copy(stage, _FLOWS)])}")
             stage.add_select("raw_arrows", _ARROWS)
     stage.add_select("raw_counters", _COUNTERS)
     stage.add_select("raw_threads", "FROM places")
@@ -145,10 +129,21 @@ def _convert_clocks(decoded: Decoded, stage: Stage) -> None:
 def _bounded(stage: Stage) -> Iterator[None]:
     threads = min(stage.resources.threads, MAX_THREADS)
     memory = min(stage.resources.memory_bytes, MEMORY_BYTES + MEMORY_PER_THREAD * threads)
-    settings = "SET threads = {}; SET memory_limit = '{}B'; SET preserve_insertion_order = {}"
-    stage.db.execute(settings.format(threads, memory, False))
+    # Joins are hashed on their right side as written, never on the one that has the arguments.
+    stage.db.execute(
+        f"""SET threads = {threads}; SET memory_limit = '{memory}B';
+        SET preserve_insertion_order = false;
+        SET disabled_optimizers = 'join_order,build_side_probe_side'"""
+    )
     yield
-    stage.db.execute(settings.format(stage.resources.threads, stage.resources.memory_bytes, True))
+    stage.db.execute(
+        f"""SET threads = {stage.resources.threads}; {_full_memory(stage)};
+        RESET preserve_insertion_order; RESET disabled_optimizers"""
+    )
+
+
+def _full_memory(stage: Stage) -> str:
+    return f"SET memory_limit = '{stage.resources.memory_bytes}B'"
 
 
 def _load(db: Connection, name: str, table: pa.Table) -> None:
@@ -156,10 +151,17 @@ def _load(db: Connection, name: str, table: pa.Table) -> None:
     db.execute(f"CREATE TABLE {name} AS FROM {name}_stream")
 
 
-def _write(stage: Stage, name: str, select: str) -> str:
-    """Keep a result on disk as the view `name`, and return a SELECT of it."""
+def _write(stage: Stage, name: str, select: str) -> None:
+    """Keep a result on disk as the view `name`."""
+    stage.db.execute(f"CREATE VIEW {name} AS FROM {read_parquet([_copy(stage, select)])}")
+
+
+def _copy(stage: Stage, select: str) -> Path:
     path = stage.scratch_file(".parquet")
     options = "FORMAT parquet, WRITE_BLOOM_FILTER false, ROW_GROUP_SIZE_BYTES '16MB'"
-    stage.db.execute(f"COPY ({select}) TO {literal(path)} ({options})")
-    stage.db.execute(f"CREATE VIEW {name} AS FROM {read_parquet([path])}")
-    return f"FROM {name}"
+    copy = f"COPY ({select}) TO {literal(path)} ({options})"
+    try:
+        stage.db.execute(copy)
+    except duckdb.OutOfMemoryException:  # Very large arguments cannot spill.
+        stage.db.execute(f"{_full_memory(stage)}; {copy}")
+    return path

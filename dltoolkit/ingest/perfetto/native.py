@@ -2,7 +2,6 @@
 
 import contextlib
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +15,7 @@ from dltoolkit.ingest.perfetto.gpu import Gpu
 from dltoolkit.ingest.perfetto.header import HEADER_FIELDS, collect_metadata
 from dltoolkit.ingest.perfetto.legacy import apply_legacy
 from dltoolkit.ingest.perfetto.losses import Losses
+from dltoolkit.ingest.perfetto.pairing import Pairing
 from dltoolkit.ingest.perfetto.sequences import STATE_FIELDS, Batch, Sequences
 from dltoolkit.ingest.perfetto.slices import spool_slices
 from dltoolkit.ingest.perfetto.spool import Spool
@@ -32,14 +32,6 @@ _BOOKKEEPING = """trusted_uid trusted_pid first_packet_on_sequence machine_id tr
     trace_provenance track_event_range_of_interest chrome_metadata process_tree cpu_info"""
 _KNOWN = {*_READ.split(), *_BOOKKEEPING.split(), *STATE_FIELDS, *HEADER_FIELDS}
 _ROCPROF_CATEGORIES = {"kernel_dispatch", "memory_copy", "hip_api", "hsa_api"}
-
-
-class Pairing(Enum):
-    """Which BEGIN of its lane an END closes."""
-
-    BY_TIME = auto()  # The format's rule: the last one still open at its time.
-    BY_POSITION = auto()  # rocprofv3 writes each slice's pair together, in no order of time.
-    IN_TURN = auto()  # PyTorch writes a group's BEGINs, then their ENDs in the same order.
 
 
 @dataclass(frozen=True)

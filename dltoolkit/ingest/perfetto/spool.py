@@ -69,7 +69,7 @@ class Spool:
                 schema,
                 use_dictionary=[field.name for field in schema if field.type == _WORDS],
                 column_encoding={f.name: "DELTA_BINARY_PACKED" for f in schema if f.type == _INT},
-                write_statistics=False,
+                write_statistics=["position"],
                 store_schema=False,
             )
             for table, schema in _SCHEMAS.items()
