@@ -23,6 +23,7 @@ def connect(resources: Resources, spill: Path) -> Connection:
         config={
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            "enable_external_file_cache": False,  # The system caches local files already.
             "python_enable_replacements": False,
             "threads": resources.threads,
             "memory_limit": f"{resources.memory_bytes}B",

@@ -191,3 +191,16 @@ def test_the_host_timeline_follows_the_thread_that_works(tmp_path):
         ("communication", 40),
         ("python", 10),
     ]
+
+
+def test_recordings_joined_in_one_file_keep_their_own_launches(tmp_path):
+    events = []
+    for pid, start in ((1, 10), (2, 12)):
+        events.append(event("cpu_op", f"aten::op{pid}", start, 5, pid=pid))
+        events.append(launch(start + 1, 7, name="cudaGraphLaunch") | {"pid": pid})
+        events += [kernel(f"k{pid}", at, 1, 7) | {"pid": pid} for at in (20, 30, 40)]
+    path = write_trace(tmp_path / "t.json", events)
+    assert select(path, "SELECT DISTINCT name, op FROM kernels ORDER BY 1") == [
+        ("k1", "aten::op1"),
+        ("k2", "aten::op2"),
+    ]

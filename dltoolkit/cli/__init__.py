@@ -4,7 +4,7 @@ import io
 import os
 import sys
 
-from dltoolkit.cli import record
+from dltoolkit.cli import process, record
 from dltoolkit.cli.commands import app
 from dltoolkit.cli.output import complain
 from dltoolkit.errors import DLToolkitError, reason
@@ -15,9 +15,8 @@ app.command(context_settings=record.CONTEXT)(record.record)
 
 
 def main() -> None:
-    # No linear algebra is done, and NumPy would start a thread for each of a login node's cores.
-    if sys.argv[1:2] != ["record"]:  # A recorded script would inherit it.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if sys.argv[1:2] != ["record"]:  # A recorded script would inherit the settings.
+        process.tune()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -30,3 +29,5 @@ def main() -> None:
         complain(f"{error.filename or 'standard output'}: {reason(error)}.")
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the exit flushes again.
         sys.exit(REFUSED)
+    finally:
+        process.skip_teardown()

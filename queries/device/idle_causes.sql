@@ -18,46 +18,43 @@
 -- source_function = "Function of that line."
 -- source_exact = "False when the line only locates the function."
 
-WITH gaps AS (
-    SELECT *, hash(trace_id, rank) AS process FROM idle_gaps WHERE host_ns > 0
+WITH hosts AS (
+    SELECT hash(trace_id, rank) AS process, min(start_ns) AS first_ns,
+        max(start_ns + dur_ns) AS last_ns
+    FROM host_spans GROUP BY ALL
+), gaps AS MATERIALIZED (
+    -- The host's timeline covers the part from `from_ns` to `to_ns`.
+    SELECT window_id, device, trace_id, hash(trace_id, rank) AS process, start_ns, dur_ns, host_ns,
+        least(greatest(start_ns, first_ns), start_ns + host_ns) AS from_ns,
+        greatest(least(start_ns + host_ns, coalesce(last_ns, start_ns)), from_ns) AS to_ns
+    FROM idle_gaps LEFT JOIN hosts ON hosts.process = hash(trace_id, rank)
 ), reach AS (
     -- Spans tile a rank's time in order, so a gap covers a range of their ids.
-    SELECT window_id, device, g.start_ns, host_ns, trace_id,
-        unnest(range(coalesce(min(span_id) FILTER (is_start), min(first_id)), max(span_id) + 1))
-            AS span_id
-    FROM (SELECT *, unnest([start_ns, start_ns + host_ns - 1]) AS at_ns,
-              unnest([true, false]) AS is_start FROM gaps) g
+    SELECT window_id, device, trace_id, from_ns, to_ns, host_ns,
+        unnest(range(min(span_id), max(span_id) + 1)) AS span_id
+    FROM (SELECT *, unnest([from_ns, to_ns - 1]) AS at_ns FROM gaps WHERE to_ns > from_ns) g
     ASOF JOIN (SELECT hash(trace_id, rank) AS process, start_ns, span_id FROM host_spans) h
         ON h.process = g.process AND g.at_ns >= h.start_ns
-    JOIN (SELECT hash(trace_id, rank) AS process, min(span_id) AS first_id
-          FROM host_spans GROUP BY ALL) f ON f.process = g.process
-    GROUP BY window_id, device, g.start_ns, host_ns, trace_id
-), charged AS MATERIALIZED (
-    SELECT window_id, device, r.start_ns AS gap_ns, greatest(r.start_ns, h.start_ns) AS start_ns,
-        least(r.start_ns + host_ns, h.start_ns + h.dur_ns) - greatest(r.start_ns, h.start_ns)
-            AS dur_ns,
-        CASE WHEN activity NOT IN ('operator', 'python', 'runtime', 'communication') THEN activity
-            WHEN activity = 'communication' THEN 'host-comm'
-            WHEN activity = 'runtime' AND event_dur_ns >= $slow_call_ns THEN 'driver'
-            WHEN host_ns <= $short_gap_ns THEN 'launch'
-            WHEN activity <> 'python' THEN 'cpu'
-            WHEN event_id IS NULL THEN 'unexplained' ELSE 'python' END AS cause,
-        event_id, name, top_op, phase, source_file, source_line, source_function, source_exact
-    FROM reach r JOIN host_spans h USING (trace_id, span_id)
-    WHERE h.start_ns + h.dur_ns > r.start_ns
+    GROUP BY window_id, device, trace_id, from_ns, to_ns, host_ns
 )
-SELECT * EXCLUDE (gap_ns) FROM charged
+SELECT window_id, device, greatest(from_ns, start_ns) AS start_ns,
+    least(to_ns, start_ns + dur_ns) - greatest(from_ns, start_ns) AS dur_ns,
+    CASE WHEN activity NOT IN ('operator', 'python', 'runtime', 'communication') THEN activity
+        WHEN activity = 'communication' THEN 'host-comm'
+        WHEN activity = 'runtime' AND event_dur_ns >= $slow_call_ns THEN 'driver'
+        WHEN host_ns <= $short_gap_ns THEN 'launch'
+        WHEN activity <> 'python' THEN 'cpu'
+        WHEN event_id IS NULL THEN 'unexplained' ELSE 'python' END AS cause,
+    event_id, name, top_op, phase, source_file, source_line, source_function, source_exact
+FROM host_spans JOIN reach USING (trace_id, span_id)
 UNION ALL BY NAME
-SELECT window_id, device, start_ns + host_ns AS start_ns, dur_ns - host_ns AS dur_ns,
-    if(dur_ns - host_ns <= $short_gap_ns, 'queued', 'unseen') AS cause
-FROM idle_gaps WHERE dur_ns > host_ns
-UNION ALL BY NAME
--- Time before the host's first recorded event, or after its last.
-SELECT g.window_id, g.device, if(c.first_ns = g.start_ns, g.start_ns + c.dur_ns, g.start_ns) AS start_ns,
-    (host_ns - coalesce(c.dur_ns, 0))::BIGINT AS dur_ns,
-    if(host_ns <= $short_gap_ns AND c.dur_ns > 0, 'launch', 'unexplained') AS cause
-FROM gaps g LEFT JOIN (
-    SELECT window_id, device, gap_ns, min(start_ns) AS first_ns, sum(dur_ns)::BIGINT AS dur_ns
-    FROM charged GROUP BY ALL
-) c ON (c.window_id, c.device, c.gap_ns) = (g.window_id, g.device, g.start_ns)
-WHERE host_ns > coalesce(c.dur_ns, 0);
+FROM (
+    SELECT window_id, device, unnest([g.start_ns, to_ns, g.start_ns + host_ns]) AS start_ns,
+        unnest([from_ns - g.start_ns, g.start_ns + host_ns - to_ns, g.dur_ns - host_ns]) AS dur_ns,
+        unnest([outside, outside, if(g.dur_ns - host_ns <= $short_gap_ns, 'queued', 'unseen')])
+            AS cause
+    FROM (
+        SELECT *, if(host_ns <= $short_gap_ns AND to_ns > from_ns, 'launch', 'unexplained') AS outside
+        FROM gaps WHERE to_ns - from_ns < dur_ns
+    ) g
+) WHERE dur_ns > 0;

@@ -1,6 +1,7 @@
 """Tiny odd or damaged traces against the values that they were built to have."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,16 @@ FURTHER = {
     "step_of_kernel": lambda run: dict(
         run.sql("SELECT name, step FROM kernels WHERE name = 'grad_kernel'").rows()
     ),
+    "clock_offset_ns": lambda run: dict(
+        run.sql("SELECT rank::VARCHAR, offset_ns FROM clock_offsets").rows()
+    ),
+    "late_rank": lambda run: run.sql(
+        "SELECT arg_max(rank, last_arrivals) FROM clock_offsets"
+    ).item(),
+    "late_by_ns": lambda run: run.sql("SELECT max(late_by_ns) FROM clock_offsets").item(),
+    "missing_ranks": lambda run: [
+        int(rank) for rank in re.findall(r"missing: (\d+)\)", " ".join(run.analyze().warnings))
+    ],
     "gpu_busy_ns_by_device": lambda run: dict(
         run.sql("SELECT device::VARCHAR, busy_ns FROM device_summary").rows()
     ),

@@ -8,14 +8,14 @@ import duckdb
 
 from dltoolkit.database import Connection, exact_path, literal, scalar
 
-USUAL_EVENT_BYTES = 1 << 20
+USUAL_EVENT_BYTES = 1 << 18
 SAMPLE_BYTES = 64 << 10
 
 _READ = """{source}, format = 'array', compression = 'uncompressed', hive_partitioning = false,
     maximum_object_size = {largest}"""
 
-# `ts` is read as a decimal, since a double has steps of 250 ns at epoch-sized times. A double
-# holds any duration under 100 days to the nanosecond, and also the absurd ones of unfinished ops.
+# In general `ts` is read as a decimal, since a double has steps of 250 ns at epoch-sized times.
+# A double holds any duration under 100 days exactly, and also the absurd ones of unfinished ops.
 # Viewers read only the first letter of `ph`. It is '' where a record has none, and NULL for one
 # with nothing to lose, such as the `{}` that ends JAX's list.
 _CONVERT = """
@@ -34,7 +34,7 @@ COPY (
         ph: 'VARCHAR', cat: 'VARCHAR', name: 'VARCHAR', pid: '{id_type}', tid: '{id_type}',
         ts: '{ts_type}', dur: 'DOUBLE', id: 'VARCHAR', id2: 'VARCHAR', scope: 'VARCHAR',
         bp: 'VARCHAR', bind_id: 'VARCHAR', flow_in: 'BOOLEAN', flow_out: 'BOOLEAN', args: 'JSON'}})
-) TO {target} (FORMAT parquet, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 2048)"""
+) TO {target} (FORMAT parquet, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 512)"""
 
 _GENERAL = {
     "id_type": "VARCHAR",
@@ -53,11 +53,14 @@ _NUMERIC_IDS = {
         tid AS tid_number, NULL::VARCHAR AS tid_label""",
 }
 _TEXTUAL_ID = re.compile(rb'"[pt]id"\s*:\s*"\D')
+# Below 2**43 µs (101 days) a double is off by under half a nanosecond, so rounding its fraction
+# gives the exact time. PyTorch counts from a base that is at most 92 days back.
 _SMALL_TIMES = {
-    "ts_type": "DECIMAL(18, 3)",  # Fits 64 bits.
-    "ts_ns": "trunc(ts)::BIGINT * 1000 + ((ts - trunc(ts))::DOUBLE * 1000)::BIGINT",
+    "ts_type": "DOUBLE",
+    "ts_ns": f"""if(abs(ts) >= {2**43}, error('large time'),
+        trunc(ts)::BIGINT * 1000 + round((ts - trunc(ts)) * 1000)::BIGINT)""",
 }
-_LARGE_TIME = re.compile(rb'"ts"\s*:\s*"?(?:\d{16}|[\d.]+[eE])')
+_LARGE_TIME = re.compile(rb'"ts"\s*:\s*"?(?:\d{14}|(?:9\d|8[7-9])\d{11}|[\d.]+[eE])')
 
 # DuckDB lets a bare nan or inf through. A false alarm only sends the part to the scanner.
 # PyTorch's host records, the bulk of a trace, have no fractions among their arguments.

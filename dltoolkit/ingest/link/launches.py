@@ -29,8 +29,21 @@ def link_launches(slices: Slices, tree: Tree) -> Launches:
     work = np.flatnonzero(slices.have("kind", *DEVICE_KINDS) & ~slices.untimed)
     work = work[np.argsort(slices.start_ns[work], kind="stable")]
     calls = np.flatnonzero(slices.have("kind", "runtime") & (slices.correlation != NONE))
+    launch, ambiguous = _match(slices, calls, work, slices.rank)
+    if ambiguous.any():
+        # A file that joins several recordings may give each its own process, devices included.
+        again = np.flatnonzero(ambiguous)
+        pid = slices.tracks.numbers("pid").take(slices.track)
+        own, still = _match(slices, calls, work[again], pack(slices.rank, pid))
+        found = own != NONE
+        launch[again[found]], ambiguous[again[found]] = own[found], still[found]
+    return Launches(work, launch, ambiguous, _blocks(slices, tree, work, launch))
+
+
+def _match(slices: Slices, calls: Ints, work: Ints, scope: Ints) -> tuple[Ints, Flags]:
+    """Each event's call among those of its scope, and whether there were several."""
     both = np.concatenate([calls, work])
-    key = pack(slices.rank[both], slices.correlation[both])
+    key = pack(scope[both], slices.correlation[both])
     order = np.lexsort((slices.start_ns[calls], key[: len(calls)]))
     calls, call_key, work_key = calls[order], key[: len(calls)][order], key[len(calls) :]
 
@@ -48,8 +61,7 @@ def link_launches(slices: Slices, tree: Tree) -> Launches:
         index[shared] = np.where(
             right - left == count[shared], in_order, np.maximum(before, first[shared])
         )
-    launch = take(calls, index)
-    return Launches(work, launch, count > 1, _blocks(slices, tree, work, launch))
+    return take(calls, index), count > 1
 
 
 def _blocks(slices: Slices, tree: Tree, work: Ints, launch: Ints) -> Ints:

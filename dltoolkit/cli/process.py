@@ -1,0 +1,29 @@
+"""Settings that suit a short-lived analysis, and would not suit a program that imports us."""
+
+import contextlib
+import gc
+import os
+import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's parameters for `mallopt`.
+
+
+def tune() -> None:
+    # No linear algebra is done, and NumPy would start a thread for each of a login node's cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # One heap for NumPy and Arrow, so that each reuses what the other has freed.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    gc.set_threshold(200_000)  # Imports make many objects and no garbage.
+    if sys.platform == "linux":
+        # Otherwise each temporary column is mapped afresh, at a page fault for every 4 kB.
+        import ctypes
+
+        with contextlib.suppress(AttributeError):
+            libc = ctypes.CDLL(None)
+            libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+            libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def skip_teardown() -> None:
+    """Spare the interpreter its last collection, which visits every object of every library."""
+    gc.freeze()
