@@ -9,6 +9,7 @@ import pty
 import subprocess
 import sys
 
+import polars as pl
 import pytest
 from simulator import Simulator
 from support import SAMPLES, cli, event, select, write_trace
@@ -52,6 +53,8 @@ def test_ingest_then_query_and_sql(tmp_path):
     assert [(r["top_op"], r["calls"]) for r in csv.DictReader(io.StringIO(found.stdout))] == [
         ("aten::relu", "64")
     ]
+    cli("sql", tmp_path / "s", "FROM steps", "-o", tmp_path / "steps.parquet")
+    assert pl.read_parquet(tmp_path / "steps.parquet")["step"].to_list() == list(range(8))
     tables = cli("sql", tmp_path / "s", input="SHOW TABLES").stdout.split()
     assert {"events", "kernels", "device_summary", "findings", "time_by_op"} <= set(tables)
 

@@ -15,6 +15,7 @@ from dltoolkit.cli import output
 from dltoolkit.cli.prompt import prompt
 from dltoolkit.cli.rows import RowFormat, write_rows
 from dltoolkit.errors import QueryError, StoreError
+from dltoolkit.files import replacing
 from dltoolkit.report import text
 from dltoolkit.version import __version__
 
@@ -54,7 +55,9 @@ Output = Annotated[
 Rows = Annotated[
     RowFormat | None,
     typer.Option(
-        "--format", metavar="table|json|csv", help="Default: by the ending of FILE, else table."
+        "--format",
+        metavar="table|json|csv",
+        help="Default: by the ending of FILE (also .parquet), else table.",
     ),
 ]
 
@@ -130,6 +133,10 @@ def analyze(
 
 
 def _execute(opened: api.Run, sql: str, format_: RowFormat | None, file: Path | None) -> None:
+    if file and format_ is None and _ending(file) == "parquet":
+        with replacing(file, binary=True) as binary:
+            opened.sql(sql).write_parquet(binary)
+        return
     by_ending = {"json": RowFormat.JSON, "csv": RowFormat.CSV}
     format_ = format_ or by_ending.get(_ending(file), RowFormat.TABLE)
     with output.destination(file) as out, opened._result(sql) as relation:

@@ -1,6 +1,9 @@
 """The lines that the text and Markdown reports share."""
 
+import contextlib
 import itertools
+from dataclasses import replace
+from pathlib import Path
 
 from dltoolkit.findings import Finding, Source
 from dltoolkit.report.model import Cost, Summary
@@ -43,7 +46,11 @@ def saving(finding: Finding, summary: Summary) -> str:
 
 def place(source: Source | None, rank: int | None = None) -> str:
     parts = [] if rank is None else [f"rank {rank}"]
-    return ", ".join([*parts, str(source)] if source else parts)
+    if source:
+        with contextlib.suppress(ValueError, OSError):  # Not below the working folder.
+            source = replace(source, file=str(Path(source.file).relative_to(Path.cwd())))
+        parts.append(str(source))
+    return ", ".join(parts)
 
 
 def facts(finding: Finding, summary: Summary) -> dict[str, str]:

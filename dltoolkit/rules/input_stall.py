@@ -5,6 +5,10 @@ from dltoolkit.rules.base import MIN_SHARE, MissingEvidenceError, rule
 from dltoolkit.rules.subject import Subject, main_source
 from dltoolkit.wording import duration
 
+# Without a device, workers take their cores from the operators, and the profiler inflates even
+# a loader that only indexes a tensor.
+MIN_HOST_SHARE = 0.10
+
 _LOADER = "SELECT arg_max(name, dur_ns) FROM events WHERE name ^@ 'enumerate(DataLoader)'"
 
 
@@ -32,7 +36,7 @@ def input_stall(subject: Subject) -> Iterator[Finding]:
             "no data loader was seen", f'If you have one, put it in `with {mark}("load_batch"):`.'
         )
     saving = subject.without("input")
-    if not saving or saving.share < MIN_SHARE:
+    if not saving or saving.share < (MIN_SHARE if subject.basis == "device" else MIN_HOST_SHARE):
         return
     loader = subject.catalog.scalar(_LOADER) or ""
     pinned = " and pin_memory=True" if subject.basis != "host" else ""
