@@ -32,6 +32,7 @@ class Identity:
     pid: int | None
     start_ns: int  # Wall time, as far as the file gives it.
     end_ns: int
+    jit: bool = False
 
 
 def ingest_trace(
@@ -110,4 +111,6 @@ def _link_and_write(file: Input, run_id: str, stage: Stage, folder: Path) -> Ide
     writer.write("traces", staged(stage.db, f"(SELECT {row})"))
     start_ns = (header.base_ns or 0) + (extent.start_ns or 0)
     end_ns = start_ns + (extent.span_ns or 0)
-    return Identity(file, folder.name, header.rank, header.world_size, extent.pid, start_ns, end_ns)
+    return Identity(
+        file, folder.name, header.rank, header.world_size, extent.pid, start_ns, end_ns, extent.jit
+    )

@@ -49,6 +49,7 @@ LABELS = {
     "step": "BIGINT",
     "primitive": "BOOLEAN",  # An operator that does the work itself, not a region around some.
     "copies": "BOOLEAN",  # An operator whose job is to copy a tensor.
+    "jit": "BOOLEAN",  # A sign of a compiler or of a device graph.
     "communication": "BOOLEAN",  # These three as in `device_events`.
     "direction": "VARCHAR",
     "pageable": "BOOLEAN",

@@ -73,6 +73,7 @@ def _fields(stage: Stage) -> str:
                 "Record with torch.profiler."
             )
     # Old layouts file annotations under operators, and the first one spells an argument otherwise.
+    # A compiled graph's call is an annotation with `record_shapes`, and an operator without.
     # MTIA files its waits with its work, and long host regions with its runtime calls.
     return f"""
     SELECT event_id, pid, tid, name, start_ns, dur_ns,
@@ -80,6 +81,7 @@ def _fields(stage: Stage) -> str:
                 OR name ^@ 'Optimizer.' OR name ^@ 'enumerate(Data') THEN 'annotation'
             WHEN category IN ('cpu_op', 'user_annotation')
                 AND (name ^@ 'dltoolkit.' OR name = 'Python GC') THEN 'python'
+            WHEN category = 'user_annotation' AND name ^@ '## Call CompiledFxGraph' THEN 'op'
             {by_category}
             WHEN category = 'mtia_runtime' THEN if(a.correlation > 0, 'runtime', 'annotation')
             WHEN category = 'mtia_ccp_events' AND NOT name ^@ 'event_'
@@ -145,13 +147,12 @@ def _labels(stage: Stage) -> str:
                 THEN 'input'
             WHEN name = 'Python GC' OR name = '<built-in function collect>' THEN 'gc'
             WHEN name LIKE '%(dynamo_timed)'
-                OR name IN ('entire_frame_compile', 'backend_compile', 'inductor_compile')
+                OR name IN ('dynamo', 'entire_frame_compile', 'backend_compile', 'inductor_compile')
                 THEN 'compile'
             WHEN name ^@ 'gloo:' OR name ^@ 'mpi:' THEN 'communication'
             WHEN regexp_matches(name,
                 'torch/profiler/profiler.py\(\d+\): (step|start|stop|__enter__|__exit__)$')
                 THEN 'profiler'
-            WHEN name ^@ '## Call CompiledFxGraph' THEN 'operator'
         END AS activity
         FROM names LEFT JOIN sources USING (label_id)
     )
@@ -180,6 +181,9 @@ def _labels(stage: Stage) -> str:
         try_cast(regexp_extract(name, '^ProfilerStep#(\d+)$', 1) AS BIGINT) AS step,
         kind = 'op' AND regexp_matches(name, '^\w+::\w+$|^triton_|cpp_fused') AS primitive,
         name = 'aten::copy_' AS copies,
+        activity = 'compile' OR kind <> 'python' AND regexp_matches(name,
+            '^(Torch-Compiled|TorchDynamo|CompiledFunction|## Call Compiled|triton_)|GraphLaunch')
+            AS jit,
         kind = 'kernel' AND regexp_matches(name, '(?i)nccl|rccl') AS communication,
         CASE WHEN kind <> 'copy' THEN NULL
             WHEN detail LIKE '%_TO_%' THEN regexp_replace(detail, '^(.).*_TO_(.).*', '\1to\2')

@@ -233,6 +233,7 @@ def _labels(stage: Stage) -> str:
         CASE WHEN step IS NOT NULL OR detail = 'step' THEN 'step'
             WHEN kind = 'annotation' AND name ^@ 'PjitFunction(' THEN 'call' END AS marks,
         kind = 'op' AND NOT regexp_matches(name, {_CONTAINER}) AS primitive,
+        activity = 'compile' OR op IS NOT NULL AS jit,
         kind = 'kernel' AND (regexp_matches(name, '(?i)nccl|rccl')
             OR regexp_matches(trim(words), {_COLLECTIVE}) OR regexp_matches(name, {_COLLECTIVE}))
             AS communication,

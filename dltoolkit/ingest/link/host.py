@@ -64,8 +64,9 @@ def _activities(slices: Slices, tree: Tree, launches: Launches) -> Ints:
         "sync": launches.blocks == SYNC,
         "copy": launches.blocks == COPY,
         **{name: take(slices.have("activity", name), tree.region, False) for name in _REGIONS},
-        "gc": slices.have("activity", "gc"),
     }
+    # The compiler makes so many objects that collecting them is part of its cost.
+    tests["gc"] = slices.have("activity", "gc") & ~tests["compile"]
     activity = np.full(len(slices), PYTHON, np.int8)
     for name, test in tests.items():
         activity[test] = ACTIVITIES.index(name)

@@ -17,6 +17,7 @@ class Extent:
     start_ns: int | None
     span_ns: int | None
     pid: int | None  # Of the main thread.
+    jit: bool = False  # Some of the work is compiled or replayed.
 
 
 def assign_roles(slices: Slices) -> Ints:
@@ -55,4 +56,5 @@ def extent(slices: Slices, roles: Ints) -> Extent:
         return Extent(None, None, None)
     start_ns = int(slices.start_ns[work].min())
     pids = slices.tracks.numbers("pid")[roles == MAIN].tolist()
-    return Extent(start_ns, int(slices.end_ns[work].max()) - start_ns, min(pids, default=None))
+    span_ns = int(slices.end_ns[work].max()) - start_ns
+    return Extent(start_ns, span_ns, min(pids, default=None), bool(slices.labels.test("jit").any()))

@@ -23,28 +23,27 @@ _MESSAGES = {
 }
 
 
-def _build() -> dict[str, Any]:
+def build(messages: dict[str, str]) -> dict[str, Any]:
     field_type = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="xplane.proto", syntax="proto2")
-    for message_name, fields in _MESSAGES.items():
+    for message_name, fields in messages.items():
         message = file.message_type.add(name=message_name)
         for name, number, declared in map(str.split, fields.split(",")):
             type_ = declared.removesuffix("*")
             field = message.field.add(name=name, number=int(number))
             field.label = field.LABEL_OPTIONAL if type_ == declared else field.LABEL_REPEATED
-            if type_ in _MESSAGES:
+            if type_ in messages:
                 field.type, field.type_name = field.TYPE_MESSAGE, f".{type_}"
             else:
                 field.type = field_type.Type.Value(f"TYPE_{type_.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {
-        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
-        for name in _MESSAGES
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in messages
     }
 
 
-_CLASSES = _build()
+_CLASSES = build(_MESSAGES)
 Plane = _CLASSES["Plane"]
 Line = _CLASSES["Line"]
 LineEvents = _CLASSES["LineEvents"]
