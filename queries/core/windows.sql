@@ -13,12 +13,13 @@
 -- step = "Step; NULL outside steps, or if there are none."
 -- start_ns = "Start."
 -- dur_ns = "Length."
--- role = "`warm-up` for leading steps of unusual length, `partial` for a last step that the recording cut short, else `steady`."
+-- role = "`warm-up` for leading steps of unusual length or a file that only captures graphs, `partial` for a last step that the recording cut short, else `steady`."
 -- clock = "`host`; or `device` where the host ran ahead, so that a step ends when its device work does."
 
 WITH host AS (
     SELECT trace_id, rank, step, min(start_ns) AS start_ns, max(start_ns + dur_ns) AS end_ns,
-        count(*) FILTER (activity IN ('operator', 'runtime')) AS calls
+        count(*) FILTER (activity IN ('operator', 'runtime')) AS calls,
+        bool_and(activity = 'compile') AS prepares
     FROM host_spans GROUP BY ALL
 ), device AS (
     -- A first event that sat in the queue was behind work that the file does not hold.
@@ -27,7 +28,7 @@ WITH host AS (
     FROM device_events GROUP BY ALL
 ), whole AS (
     SELECT trace_id, rank, coalesce(min(start_ns) FILTER (backlog), min(start_ns)) AS first_ns,
-        max(end_ns) AS end_ns
+        max(end_ns) AS end_ns, bool_or(prepares) AS prepares
     FROM (FROM host UNION ALL BY NAME FROM device) GROUP BY ALL HAVING count(step) = 0
 ), recorded AS (
     -- Where the host runs ever further ahead, its markers say nothing of the pace.
@@ -66,6 +67,6 @@ FROM (
             ELSE 'steady' END AS role, clock
     FROM compared
     UNION ALL
-    SELECT trace_id, rank, NULL, first_ns, end_ns - first_ns, 'steady', 'host' FROM whole
-    WHERE end_ns > first_ns
+    SELECT trace_id, rank, NULL, first_ns, end_ns - first_ns, if(prepares, 'warm-up', 'steady'), 'host'
+    FROM whole WHERE end_ns > first_ns
 ) w JOIN (SELECT trace_id, run_id FROM traces) USING (trace_id) ORDER BY window_id;

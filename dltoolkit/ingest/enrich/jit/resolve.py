@@ -1,0 +1,24 @@
+"""Hand each trace of a run to its compiler's reader."""
+
+from dltoolkit.database import scalar
+from dltoolkit.ingest.enrich.base import Linked, database
+from dltoolkit.ingest.enrich.jit.replays import split_replays
+from dltoolkit.ingest.enrich.jit.workspace import Workspace
+
+
+def resolve(run: Linked) -> None:
+    with database() as db:
+        torch = []
+        for trace in run.traces:
+            producer = scalar(db, f"SELECT producer FROM {run.table(trace.trace_id, 'traces')}")
+            if producer == "pytorch":
+                torch.append(trace)
+            elif producer == "xla" and trace.jit:
+                from dltoolkit.ingest.enrich.jit import xla
+
+                xla.resolve(Workspace(run, trace, db))
+        if torch or run.side_files:
+            from dltoolkit.ingest.enrich.jit import pytorch
+
+            pytorch.resolve(run, torch, db)
+        split_replays(run, torch, db)

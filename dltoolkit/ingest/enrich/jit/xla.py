@@ -1,0 +1,88 @@
+"""Follow each XLA kernel to its instructions, and those to their scopes and lines."""
+
+from google.protobuf.message import DecodeError
+
+from dltoolkit.ingest.enrich.jit import xla_scopes
+from dltoolkit.ingest.enrich.jit.fusions import Fusion, Origin, Place, write_fusions
+from dltoolkit.ingest.enrich.jit.hlo import Instruction, Program, plain_name
+from dltoolkit.ingest.enrich.jit.workspace import Workspace, select_rows
+from dltoolkit.ingest.enrich.jit.xla_compiles import write_compilations
+from dltoolkit.ingest.xplane.messages import text
+
+
+def resolve(work: Workspace) -> None:
+    programs = _programs(work)
+    user_files = work.user_files(file for program in programs.values() for file in program.files)
+    work.define(
+        "members",
+        f"""SELECT *, dense_rank() OVER (ORDER BY program_id, program, op) AS site FROM (
+            SELECT event_id, op, args ->> 'hlo_module' AS program,
+                try_cast(args ->> 'program_id' AS HUGEINT) AS program_id
+            FROM (SELECT event_id, name AS op FROM {work["ops"]}
+                UNION ALL SELECT event_id, op FROM {work["device_events"]} WHERE op IS NOT NULL)
+            JOIN {work["events"]} USING (event_id))
+        WHERE program IS NOT NULL OR program_id IS NOT NULL""",
+    )
+    fusions: list[Fusion] = []
+    links = []
+    lined: dict[int, bool] = {}
+    for site in work.rows("SELECT DISTINCT * EXCLUDE (event_id) FROM members ORDER BY site"):
+        number = site["program_id"]
+        program = programs.get(number % (1 << 64)) if number is not None else None
+        link = {"site": site["site"], "region": program.name if program else site["program"]}
+        if program and (instruction := program.instructions.get(site["op"])):
+            if number not in lined:
+                lined[number] = _has_own_lines(program, user_files)
+            origins = _origins(program, instruction, user_files if lined[number] else set())
+            link["fusion_id"] = len(fusions)
+            fusions.append(Fusion(site["op"], program.name, origins))
+        links.append(link)
+    linked = select_rows(links, {"site": "BIGINT", "region": "VARCHAR", "fusion_id": "INTEGER"})
+    write_fusions(work, fusions, f"FROM members JOIN ({linked}) USING (site)")
+    write_compilations(work, list(programs.values()), user_files)
+
+
+def _programs(work: Workspace) -> dict[int, Program]:
+    programs, damaged = {}, []
+    for row in work.rows(f"FROM {work['hlo_modules']} WHERE program_id >= 0 ORDER BY program_id"):
+        try:
+            programs[row["program_id"]] = Program(row["name"] or "", row["proto"])
+        except DecodeError:
+            damaged.append(row["name"])
+    if damaged:
+        others = f" and {len(damaged) - 1} more" if damaged[1:] else ""
+        work.run.warnings.append(
+            f"The HLO of {damaged[0]}{others} is damaged, so its kernels have no lines."
+        )
+    return programs
+
+
+def _has_own_lines(program: Program, user_files: set[str]) -> bool:
+    """A library function called outside `jit` is a program too. It keeps the stack of its first
+    caller, whichever line runs it later."""
+    stacks = {tuple(program.stack(i)) for i in program.instructions.values()}
+    own = {tuple(place for place in stack if place.file in user_files) for stack in stacks} - {()}
+    functions = {plain_name(place.function or "") for stack in stacks for place in stack}
+    return len(own) > 1 or program.function in functions or functions == {""}
+
+
+def _origins(program: Program, fusion: Instruction, user_files: set[str]) -> tuple[Origin, ...]:
+    def place(instruction: Instruction) -> Place | None:
+        return next((p for p in program.stack(instruction) if p.file in user_files), None)
+
+    def origin(instruction: Instruction) -> Origin:
+        scope = text(instruction.metadata.op_name)
+        return Origin(
+            text(instruction.opcode),
+            place(instruction),
+            xla_scopes.module(scope),
+            xla_scopes.phase(scope),
+            text(instruction.name),
+            scope or None,
+        )
+
+    origins = [origin(part) for part in program.parts(fusion)]
+    # Passes that rebuild a fusion's body may leave its metadata on the fusion alone.
+    if not origins or (place(fusion) and not any(origin.place for origin in origins)):
+        origins.append(origin(fusion))
+    return tuple(origins)
