@@ -4,6 +4,7 @@ from collections import Counter
 
 from dltoolkit import rules
 from dltoolkit.catalog import Catalog
+from dltoolkit.database import Row, literal
 from dltoolkit.findings import source_of
 from dltoolkit.report import causes
 from dltoolkit.report.cautions import cautions
@@ -22,6 +23,17 @@ SELECT median(dur_ns) FILTER (role = 'steady')::BIGINT AS step_ns,
     coalesce((SELECT max(nullif(regexp_extract(process_name, '\b(TPU|MTIA)\b'), '')) FROM threads),
         'GPU') AS device_kind
 FROM windows"""
+
+# Kernels of one name are summed, so their time belongs to the lines of all of them.
+_FUSED_LINES = """
+SELECT string_agg(file || ':' || array_to_string(list_sort(lines), ','), '; ' ORDER BY file) FROM (
+    SELECT source_file AS file, list(DISTINCT source_line) AS lines
+    FROM fusion_sources SEMI JOIN (
+        SELECT trace_id, fusion_id FROM compiled_events
+        JOIN (FROM kernels UNION ALL BY NAME FROM host_spans) USING (trace_id, event_id)
+        WHERE coalesce(top_op, name) = {} AND source_file = {} AND source_line IS NULL
+            AND source_function IS NOT DISTINCT FROM {}) USING (trace_id, fusion_id)
+    GROUP BY file)"""
 
 
 def summarize(catalog: Catalog) -> Summary:
@@ -50,11 +62,19 @@ def summarize(catalog: Catalog) -> Summary:
         unprofiled_step_ns=max((ns for ns in unprofiled if isinstance(ns, int)), default=None),
         breakdown=breakdown,
         findings=findings,
-        hotspots=[Hotspot(r["top_op"] or "", source_of(r), r["per_step_ns"]) for r in hotspots],
+        hotspots=[_hotspot(catalog, row) for row in hotspots],
         attribution=_attribution(subject),
         warnings=[*catalog.warnings(), *cautions(subject)],
         skipped=skipped,
     )
+
+
+def _hotspot(catalog: Catalog, row: Row) -> Hotspot:
+    lines = None
+    if row["source_file"] and row["source_line"] is None:
+        columns = ("top_op", "source_file", "source_function")
+        lines = catalog.scalar(_FUSED_LINES.format(*(literal(row[name]) for name in columns)))
+    return Hotspot(row["top_op"] or "", source_of(row), row["per_step_ns"], lines)
 
 
 def _breakdown(subject: Subject) -> list[Cost]:

@@ -30,7 +30,7 @@ def render(summary: Summary) -> str:
         ]
     if summary.hotspots:
         rows = [
-            (short_name(spot.op), phrases.place(spot.source), duration(spot.per_step_ns))
+            (short_name(spot.op), phrases.spot_place(spot), duration(spot.per_step_ns))
             for spot in summary.hotspots
         ]
         blocks += ["## Costliest work", _table(("Operator", "Where", "Time"), rows)]

@@ -20,6 +20,7 @@ class Hotspot:
     op: str
     source: Source | None
     per_step_ns: int
+    fused_lines: str | None = None  # The lines that share a fused kernel's time.
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dltoolkit.findings import Finding, Source
-from dltoolkit.report.model import Cost, Summary
+from dltoolkit.report.model import Cost, Hotspot, Summary
 from dltoolkit.wording import count, duration, listing, percent, size
 
 SHOWN_SHARE = 0.01
@@ -63,6 +63,10 @@ def facts(finding: Finding, summary: Summary) -> dict[str, str]:
         "More": f"dltoolkit explain {finding.rule}",
     }
     return {heading: text for heading, text in known.items() if text}
+
+
+def spot_place(spot: Hotspot) -> str:
+    return f"{spot.fused_lines} (fused)" if spot.fused_lines else place(spot.source)
 
 
 def footnotes(summary: Summary) -> list[str]:

@@ -58,7 +58,7 @@ def render(summary: Summary, width: int = 100, colour: bool = False) -> str:
     if summary.hotspots:
         blocks.append(["Costliest work:"])
         for spot in summary.hotspots:
-            what = printable(f"{short_name(spot.op)}  {phrases.place(spot.source)}".rstrip())
+            what = printable(f"{short_name(spot.op)}  {phrases.spot_place(spot)}".rstrip())
             blocks[-1].append(f"  {duration(spot.per_step_ns):>7}  {what}")
     blocks.append([line for note in phrases.footnotes(summary) for line in wrap(note, style=_DIM)])
     return "\n\n".join("\n".join(block) for block in blocks if block)
