@@ -95,6 +95,12 @@ class Subject:
         }
 
     @cached_property
+    def compilers(self) -> dict[str, bool]:
+        """The compilers at work, and whether each marks its regions."""
+        select = "SELECT compiler, count(region) > 0 AS marks FROM compilations GROUP BY ALL"
+        return {row["compiler"]: row["marks"] for row in self.catalog.rows(select)}
+
+    @cached_property
     def basis(self) -> str:
         """`device`, `missing` or `host`, as in the query `coverage`."""
         bases = {row["basis"] for row in self.coverage}

@@ -3,8 +3,9 @@ from collections.abc import Iterator
 from dltoolkit.database import literal
 from dltoolkit.findings import Finding
 from dltoolkit.rules.base import MIN_SHARE, rule
+from dltoolkit.rules.compiling import compiles_recur
 from dltoolkit.rules.recurrence import allocations_recur, recurs
-from dltoolkit.rules.subject import Subject, main_source
+from dltoolkit.rules.subject import Saving, Subject, main_source
 from dltoolkit.wording import count, duration, short_name
 
 MIN_ONCE_NS = 100_000_000  # Starting the profiler costs a first step tens of milliseconds.
@@ -52,11 +53,17 @@ def warm_up(subject: Subject) -> Iterator[Finding]:
     yield from list(_inside_steady_time(subject, fix)) or _slow_start(subject, fix)
 
 
+def _comes_back(subject: Subject, cause: str, cost: Saving) -> bool:
+    if cause == "compile":
+        return compiles_recur(subject)
+    return allocations_recur(subject, cost) if cause == "alloc" else recurs(cost)
+
+
 def _inside_steady_time(subject: Subject, fix: str) -> Iterator[Finding]:
     once = []
     for cause in ("compile", "driver", "alloc"):
         cost = subject.without(cause)
-        if cost and not (allocations_recur(subject, cost) if cause == "alloc" else recurs(cost)):
+        if cost and not _comes_back(subject, cause, cost):
             once.append(cause)
     saving = subject.without(*once)
     if not saving or saving.share < MIN_SHARE:
@@ -88,6 +95,8 @@ def _slow_start(subject: Subject, fix: str) -> Iterator[Finding]:
     start = starts[0]
     sites = subject.catalog.rows(_SLOW_START_SITES.format(literal(start["rank"])))
     explained = sum(site["dur_ns"] for site in sites) * 2 >= start["once_ns"]
+    if explained and sites[0]["cause"] == "compile" and compiles_recur(subject):
+        return
     yield Finding(
         title="The first step is slow" if start["slow_steps"] == 1 else "The first steps are slow",
         detail=f"Starting takes {duration(start['once_ns'])} more than usual over "
