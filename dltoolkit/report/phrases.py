@@ -66,7 +66,10 @@ def facts(finding: Finding, summary: Summary) -> dict[str, str]:
 
 
 def spot_place(spot: Hotspot) -> str:
-    return f"{spot.fused_lines} (fused)" if spot.fused_lines else place(spot.source)
+    if not spot.fused_lines:
+        return place(spot.source)
+    files = (place(Source(lines, None, None, True)) for lines in spot.fused_lines.split("; "))
+    return f"{'; '.join(files)} (fused)"
 
 
 def footnotes(summary: Summary) -> list[str]:

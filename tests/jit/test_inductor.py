@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jit.compile_logs import FILE, Log, graph_call, op, region, traceback, traced, write
-from support import US, analyze, kernel, launch, select, write_trace
+from support import US, analyze, event, kernel, launch, select, write_trace
 
 import dltoolkit
 from dltoolkit.ingest.enrich.jit import kernel_names
@@ -67,6 +67,28 @@ def test_operators_traced_while_compiling_are_not_the_programs_work(tmp_path):
     compiling = [op("entire_frame_compile", 0, 500), op("aten::mm", 100, 300)]
     path = write(tmp_path, [*compiling, region("0/0", 510, 50), op("aten::mm", 520, 30)])
     assert select(path, "SELECT sum(host_ns)::BIGINT FROM time_by_source") == [(50 * US,)]
+
+
+@pytest.mark.parametrize(("marks", "compiled_us"), [([], 50), ([graph_call("f", 10, 40)], 40)])
+def test_operators_outside_a_regions_graphs_are_eager_if_it_marks_them(
+    tmp_path, marks, compiled_us
+):
+    inside = [op("Pregraph bytecode", 2, 3), op("aten::mm", 15, 30), op("aten::item", 60, 20)]
+    path = write(tmp_path, [region("0/0", 0, 100), *marks, *inside, op("aten::add", 110, 50)])
+    share = "SELECT compiled_ns // 1000, total_ns // 1000 FROM compiled_share"
+    assert select(path, share) == [(compiled_us, 150)]
+
+
+def test_a_cpp_kernel_seen_only_as_a_python_frame_is_the_callers_computing(tmp_path):
+    names = [
+        "model.py(5): forward",
+        f"/scratch/ab/c{'ab2' * 17}.py(9): call",
+        "<built-in function kernel>",
+    ]
+    frames = [event("python_function", name, 10 * n, 5000 - 20 * n) for n, name in enumerate(names)]
+    path = write(tmp_path, [*frames, graph_call("f", 5, 4990)])
+    longest = "SELECT activity, source_file FROM host_spans ORDER BY dur_ns DESC LIMIT 1"
+    assert select(path, longest) == [("operator", "model.py")]
 
 
 def test_without_a_key_the_region_finds_the_graph(tmp_path):

@@ -62,6 +62,12 @@ def test_a_plain_trace_shows_the_break_and_its_stacks_the_line(tmp_path, stacks,
     assert "TORCH_TRACE" in finding.detail
 
 
+def test_graphs_stand_for_their_kernels_where_those_are_not_recorded(tmp_path):
+    events = [e for e in steps(3, 1000, broken) if "cpp_fused" not in e["name"]]
+    evidence = only(write(tmp_path, events), "graph-break").evidence
+    assert (evidence["host_ns"], evidence["unfused_ns"]) == (70 * US, 320 * US)
+
+
 def test_regions_that_nest_without_a_logged_break_are_quiet(tmp_path):
     path = write(tmp_path, steps(3, 1000, broken), break_log(reason=None))
     assert "graph-break" not in rules_of(analyze(path))

@@ -107,6 +107,12 @@ def test_the_costliest_jax_fusion_lists_its_lines_and_none_gets_its_time(record_
     assert analyze(folder).hotspots[0].fused_lines == lines
 
 
+def test_code_after_a_break_keeps_its_functions_name(record_script):
+    folder = record_script(WORKLOADS / "graph_break.py", step="step")
+    assert found(folder, "true", "source_function") == {"energy"}
+    assert found(folder, "true", "region") == {"0/0", "1/0"}
+
+
 @pytest.mark.parametrize(
     ("name", "step", "rule", "marker", "reason"),
     [

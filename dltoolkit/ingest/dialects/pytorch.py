@@ -149,6 +149,8 @@ def _labels(stage: Stage) -> str:
             WHEN name LIKE '%(dynamo_timed)'
                 OR name IN ('dynamo', 'entire_frame_compile', 'backend_compile', 'inductor_compile')
                 THEN 'compile'
+            -- Inductor's C++ kernels, which are no operators unless it is told to profile them.
+            WHEN name = '<built-in function kernel>' THEN 'operator'
             WHEN name ^@ 'gloo:' OR name ^@ 'mpi:' THEN 'communication'
             WHEN regexp_matches(name,
                 'torch/profiler/profiler.py\(\d+\): (step|start|stop|__enter__|__exit__)$')

@@ -31,7 +31,10 @@ _INSTALLED = (
     r"(site|dist)-packages[/\\]|[/\\]lib[/\\](python\d|[a-z]+\.py$)|torchinductor_"
     r"|dltoolkit[/\\]recording[/\\]"
 )
-_GENERATED = r"^<(frozen|string|eval_with_key|built-in|__array_function|torch_package|attrs)"
+_GENERATED = (
+    r"^<(frozen|string|eval_with_key|built-in|__array_function|torch_package|attrs)"
+    r"|[/\\]c[a-z2-7]{51}\.py$"  # Inductor's code, wherever its cache is.
+)
 
 # A hand-written loader has no marker, so it is known by what its function or annotation is called.
 INPUT_NAME = (

@@ -73,7 +73,8 @@ def _passes(work: Workspace, causes: list[Row]) -> str:
         WHERE n.unit_id = n.event_id AND o.top_level AND o.phase <> 'compile'
         UNION ALL
         SELECT pid, tid, start_ns, end_ns, true, end_ns - start_ns FROM scopes s
-        WHERE role = {GRAPH} AND NOT EXISTS (FROM members WHERE scope_id = s.event_id)
+        WHERE role = {GRAPH} AND NOT EXISTS (FROM members m
+            WHERE m.scope_id = s.event_id AND m.event_id <> s.event_id)
     ), outermost AS (
         FROM scopes WHERE role = {REGION} AND outer_id IS NULL
     ), gaps AS (

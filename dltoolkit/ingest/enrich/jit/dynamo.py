@@ -7,12 +7,12 @@ from dltoolkit.database import Row
 from dltoolkit.ingest.enrich.jit.fusions import Place, source_columns
 from dltoolkit.ingest.enrich.jit.log import Compile, Metrics
 from dltoolkit.ingest.enrich.jit.regions import REGION
+from dltoolkit.ingest.enrich.jit.traced import unresumed
 from dltoolkit.ingest.enrich.jit.workspace import Workspace
 
 MIN_MISSES = 2
 MAX_REASON = 200
 
-RESUME = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 _VERSION = re.compile(r"(.+)/(\d{1,9})")
 _GUARD = re.compile(r'\d+/\d+: (.+?)(?:\s+# .*|\\n.*|",?)?$', re.M)
 
@@ -33,7 +33,7 @@ class Frames:
         if not own:
             return None
         file, line, function = own[-1]
-        return Place(self._user_files[file], line, _unresumed(function))
+        return Place(self._user_files[file], line, unresumed(function))
 
     @cached_property
     def entered(self) -> list[Row]:
@@ -50,8 +50,8 @@ class Frames:
         own = self._work.user_files(row["frame"]["file"] for row in found) if found else set()
         for row in found:
             file, line, function = row["frame"].values()
-            row["resumes"] = bool(RESUME.fullmatch(function))
-            row["function"] = _unresumed(function)
+            row["resumes"] = unresumed(function) != function
+            row["function"] = unresumed(function)
             row["place"] = Place(file, int(line), row["function"]) if file in own else None
         return found
 
@@ -61,7 +61,7 @@ class Frames:
         # A compile that is refused for the limit names no function, but earlier ones do.
         for other in (region, *self.compiles):
             if _frame(other) == frame and (compile_ := self.compiles.get(other)) and compile_.stack:
-                return _unresumed(compile_.stack[-1].function) or "", self.innermost(compile_.stack)
+                return unresumed(compile_.stack[-1].function) or "", self.innermost(compile_.stack)
         for row in self.entered:
             if _frame(row["region"] or "") == frame:
                 return row["function"], row["place"]
@@ -70,10 +70,6 @@ class Frames:
 
 def _frame(region: str) -> str:
     return region.rpartition("/")[0]
-
-
-def _unresumed(function: str | None) -> str | None:
-    return match[1] if function and (match := RESUME.fullmatch(function)) else function
 
 
 def write_compilations(work: Workspace, frames: Frames) -> None:

@@ -6,7 +6,7 @@ from dltoolkit.ingest.enrich.jit.fusions import Fusion, Origin, write_fusions
 from dltoolkit.ingest.enrich.jit.kernel_names import GENERATED
 from dltoolkit.ingest.enrich.jit.log import Compile, Graph
 from dltoolkit.ingest.enrich.jit.provenance import Provenance, is_backward
-from dltoolkit.ingest.enrich.jit.regions import KERNEL, REGION
+from dltoolkit.ingest.enrich.jit.regions import GRAPH, KERNEL, REGION
 from dltoolkit.ingest.enrich.jit.workspace import Workspace, select_rows
 
 
@@ -64,7 +64,8 @@ def _find_members(work: Workspace) -> None:
             LEFT JOIN nested u ON u.event_id = n.unit_id
             LEFT JOIN marked m ON m.outer_id = n.scope_id
             WHERE phase <> 'compile' AND (s.role <> {REGION} OR u.role = {KERNEL}
-                OR n.unit_id IS NOT NULL AND m.outer_id IS NULL)
+                OR n.unit_id IS NOT NULL AND m.outer_id IS NULL
+                    AND NOT EXISTS (FROM scopes WHERE role = {GRAPH}))
         )
         FROM host UNION ALL BY NAME
         SELECT d.event_id, d.name, d.start_ns, h.* EXCLUDE (event_id, name, start_ns, unit_id),

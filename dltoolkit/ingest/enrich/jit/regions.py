@@ -36,7 +36,7 @@ def find_regions(work: Workspace) -> None:
         "scopes",
         f"""WITH own AS (
             SELECT n.*, e.name, e.rank, e.pid, e.tid, e.start_ns, e.start_ns + e.dur_ns AS end_ns
-            FROM nested n JOIN {work["events"]} e USING (event_id) WHERE role < {KERNEL}
+            FROM nested n JOIN {work["events"]} e USING (event_id) WHERE event_id = scope_id
         ), named AS (
             SELECT s.*, nullif(regexp_extract(r.name, ': (.+)', 1), '') AS region
             FROM own s LEFT JOIN own r ON r.event_id = s.region_id

@@ -14,6 +14,7 @@ _INFIX = re.compile(r"\S+ (\S+) \S+")
 _SYMBOLS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "@": "matmul", "**": "pow"}
 _SYMBOLS |= {"<": "lt", ">": "gt", "<=": "le", ">=": "ge", "==": "eq", "!=": "ne"}
 _SYMBOLS |= {"//": "floor_divide", "%": "remainder", "&": "and", "|": "or", "^": "xor"}
+_RESUME = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 _FRAME = re.compile(r'^ *File "(.+)", line (\d{1,9}), in (\S+)$(?:\n(?! *File ") +(.*))?', re.M)
 
 
@@ -22,10 +23,15 @@ class Frame(NamedTuple):
     code: str
 
 
+def unresumed(function: str | None) -> str | None:
+    """The code after a graph break is a function of its own, named after the user's."""
+    return match[1] if function and (match := _RESUME.fullmatch(function)) else function
+
+
 def frames(traceback: str) -> list[Frame]:
     """Outermost first."""
     return [
-        Frame(Place(file, int(line), function), code.strip())
+        Frame(Place(file, int(line), unresumed(function)), code.strip())
         for file, line, function, code in _FRAME.findall(traceback)
     ]
 
@@ -44,7 +50,9 @@ def nodes(graph: str) -> dict[str, Node]:
     frame = None
     for line in graph.splitlines():
         if comment := _COMMENT.fullmatch(line):
-            frame = Frame(Place(comment[1], int(comment[2]), comment[3]), comment[4].strip())
+            frame = Frame(
+                Place(comment[1], int(comment[2]), unresumed(comment[3])), comment[4].strip()
+            )
         elif line.lstrip().startswith("# No stacktrace"):
             frame = None
         elif line.startswith("    class "):
