@@ -1,4 +1,4 @@
--- title = "Time by operator"
+-- title = "Time by operator, without what ran while compiling"
 -- grain = "one row per trace, rank and operator"
 -- reads = ["work_items"]
 -- [columns]
@@ -13,5 +13,5 @@
 SELECT trace_id, rank, op,
     count(host_ns) AS op_calls, sum(host_ns)::BIGINT AS host_ns,
     count(device_ns) AS device_calls, sum(device_ns)::BIGINT AS device_ns
-FROM work_items GROUP BY ALL
+FROM work_items WHERE phase IS DISTINCT FROM 'compile' GROUP BY ALL
 ORDER BY device_ns DESC NULLS LAST, host_ns DESC, trace_id, rank, op;

@@ -1,4 +1,4 @@
--- title = "Time by operator and input shapes"
+-- title = "Time by operator and input shapes, without what ran while compiling"
 -- grain = "one row per trace, rank, operator, shapes and types"
 -- reads = ["ops"]
 -- [columns]
@@ -13,5 +13,5 @@
 
 SELECT trace_id, rank, name AS op, input_dims, input_types, count(*) AS op_calls,
     sum(self_ns)::BIGINT AS host_ns, sum(device_ns)::BIGINT AS device_ns
-FROM ops GROUP BY ALL
+FROM ops WHERE phase IS DISTINCT FROM 'compile' GROUP BY ALL
 ORDER BY device_ns DESC NULLS LAST, host_ns DESC, trace_id, rank, op, input_dims;

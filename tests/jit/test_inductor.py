@@ -66,7 +66,8 @@ def test_a_fused_kernels_time_belongs_to_its_set_of_lines(tmp_path):
 def test_operators_traced_while_compiling_are_not_the_programs_work(tmp_path):
     compiling = [op("entire_frame_compile", 0, 500), op("aten::mm", 100, 300)]
     path = write(tmp_path, [*compiling, region("0/0", 510, 50), op("aten::mm", 520, 30)])
-    assert select(path, "SELECT sum(host_ns)::BIGINT FROM time_by_source") == [(50 * US,)]
+    for view in ("time_by_source", "time_by_op", "time_by_shape", "module_tree"):
+        assert select(path, f"SELECT sum(host_ns)::BIGINT FROM {view}") == [(50 * US,)]
 
 
 @pytest.mark.parametrize(("marks", "compiled_us"), [([], 50), ([graph_call("f", 10, 40)], 40)])
