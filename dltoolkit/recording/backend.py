@@ -28,7 +28,7 @@ class Backend(Protocol):
     compiles_by_running: bool  # The lines of compiled code run once, as Python.
 
     def devices(self) -> tuple[str, ...]:
-        """What can be profiled now without starting a device before the program does."""
+        """What can be profiled without starting a device before the program does, host first."""
 
     def can_switch(self) -> bool:
         """Whether a profiler may be started or stopped at this point of the program."""

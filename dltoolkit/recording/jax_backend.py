@@ -45,7 +45,7 @@ class JaxBackend:
 
     def devices(self) -> tuple[str, ...]:
         # The profiler would start them, before the program has chosen or connected its own.
-        return ("any",) if self._is_started() else ()
+        return ("all",) if self._is_started() else ()
 
     def can_switch(self) -> bool:
         return True
@@ -141,6 +141,7 @@ class _Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._call = call
+        self.lower, self.trace = function.lower, function.trace  # For `jax.stages.Wrapped`.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(self._function, args, kwargs)

@@ -62,9 +62,10 @@ class Recorder:
             backend.end_step(result)
             self._steps += 1
             self._stages = self._stages or self._record(backend)
-            self._watchdog.feed()
+            self._watchdog.end_step()
             try:
                 next(self._stages)
+                self._watchdog.begin_step()
             except StopIteration:
                 self.is_active, self.is_complete = False, True
 
@@ -97,16 +98,26 @@ class Recorder:
         self._opening.close()
         self._watchdog.start()
         notes = yield from self._timed(backend)
+        yield from self._unprofiled(backend, notes)
         if self._settings.detail == "full" and backend.marker:
-            # A region that begins under one profiler and ends under the next crashes PyTorch.
-            yield
             yield from self._detailed(backend, notes)
         self._watchdog.stop()
-        yield  # Saving has cooled the caches and drained the device's queue.
+
+    def _unprofiled(self, backend: Backend, notes: Notes) -> Stage:
+        """These follow the timed steps, as the detailed ones change the heap and with it the pace.
+
+        They also keep the two profilers apart: PyTorch crashes if a region spans both.
+        """
+        first_ns = time.perf_counter_ns()
+        times = []
         for _ in range(UNPROFILED_STEPS):
             start_ns = time.perf_counter_ns()
             yield
-            notes.unprofiled_steps_ns.append(time.perf_counter_ns() - start_ns)
+            times.append(time.perf_counter_ns() - start_ns)
+        if backend.devices()[1:]:  # The host runs ahead of an accelerator, so only the sum is true.
+            backend.synchronize()
+            times = [(time.perf_counter_ns() - first_ns) // len(times)] * len(times)
+        notes.unprofiled_steps_ns = times
         notes.write(self._folder.notes)
 
     def _timed(self, backend: Backend) -> Generator[None, None, Notes]:
@@ -176,7 +187,7 @@ class Recorder:
             advice = "Run more steps, or lower --warmup."
         else:
             cause, advice = "No steps were found", "If there is a loop, name its step with --step."
-        end = f"up to the cap of {self._opening.cap}" if self._opening.cap else "on"
+        end = f"up to the cap of {self._opening.cap}" if self._opening.cap else "to its end"
         slower = " and the cost of marking lines" if self._opening.has_lines else ""
         notes.warnings.append(
             f"{cause}, so the program was recorded from its start {end}. The times include "

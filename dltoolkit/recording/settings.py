@@ -8,7 +8,7 @@ from typing import Literal
 Detail = Literal["full", "light"]
 
 DETAILED_STEPS = 2
-UNPROFILED_STEPS = 5
+UNPROFILED_STEPS = 3
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class StepFunction:
         if isinstance(node, ast.FunctionDef) and scope[-len(self._parts) :] == self._parts:
             look_up = ast.parse(_LOOK_UP, mode="eval").body
             for part in ast.walk(look_up):
-                ast.copy_location(part, (node.decorator_list or [node])[0])
+                ast.copy_location(part, node.decorator_list[0] if node.decorator_list else node)
             node.decorator_list.insert(0, look_up)
             self.was_found = True
         for child in ast.iter_child_nodes(node):

@@ -76,7 +76,8 @@ class TorchBackend:
         return _TorchSession(profile, observer, self._folder)
 
     def step_marker(self, number: int) -> AbstractContextManager[Any]:
-        return torch.profiler.record_function(f"ProfilerStep#{number}")
+        annotate: Marker = torch.profiler.record_function
+        return annotate(f"ProfilerStep#{number}")
 
     def end_step(self, result: object) -> None:
         """Each kernel is tied to its launch, so the device may run behind as it always does."""
@@ -178,12 +179,12 @@ class _TorchSession:
             with _without_stderr():
                 self._observer.stop()
             self._observer.unregister_callback()
-        self._profile.stop_trace()
-
-    def save(self, path: Path) -> None:
         if not self._has_rank and self._folder.world_size > 1:
             ranks = {"rank": self._folder.rank, "world_size": self._folder.world_size}
             self._profile.add_metadata_json("distributedInfo", json.dumps(ranks))
+        self._profile.stop_trace()
+
+    def save(self, path: Path) -> None:
         self._profile.export_chrome_trace(str(path))
 
 

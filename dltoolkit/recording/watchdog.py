@@ -18,15 +18,18 @@ class Watchdog:
     def __init__(self, min_seconds: float, on_stall: Callable[[], None]) -> None:
         self.limit_seconds = min_seconds
         self._on_stall = on_stall
-        self._fed: float | None = None
+        self._began: float | None = None
         self._stopped = threading.Event()
 
-    def feed(self) -> None:
-        """Say that a step has ended."""
-        now = time.monotonic()
-        if self._fed is not None:
-            self.limit_seconds = max(self.limit_seconds, PATIENCE_STEPS * (now - self._fed))
-        self._fed = now
+    def begin_step(self) -> None:
+        self._began = time.monotonic()
+
+    def end_step(self) -> None:
+        """Until the next begins, the time is the recorder's and not the program's."""
+        began, self._began = self._began, None
+        if began is not None:
+            seconds = time.monotonic() - began
+            self.limit_seconds = max(self.limit_seconds, PATIENCE_STEPS * seconds)
 
     def start(self) -> None:
         is_main = threading.current_thread() is threading.main_thread()
@@ -40,7 +43,8 @@ class Watchdog:
             signal.signal(_SIGNAL, signal.SIG_DFL)
 
     def _is_overdue(self) -> bool:
-        return self._fed is not None and time.monotonic() - self._fed > self.limit_seconds
+        began = self._began
+        return began is not None and time.monotonic() - began > self.limit_seconds
 
     def _watch(self) -> None:
         while not self._stopped.wait(POLL_SECONDS):

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import json
 import sys
 import time
 
@@ -64,12 +65,23 @@ def test_generators_exceptions_annotations_and_a_custom_backward(tmp_path):
         y.sum().backward()
 
     tracer, callbacks = sys.gettrace(), list(gc.callbacks)
-    with torch.profiler.record_function("outlasts every profiler"):
-        record(tmp_path, step)
+    record(tmp_path, step)
     assert (sys.gettrace(), gc.callbacks) == (tracer, callbacks)
     homes = {"sin": pairs, "cos": pairs, "tan": fail, "exp": step, "log": step, "neg": Twice}
     for operator, home in homes.items():
         assert column(tmp_path, "source_line", operator) == [line_of(home, f".{operator}(")]
+
+
+def test_an_annotation_ends_with_the_profiler_that_saw_it_begin(tmp_path):
+    with dltoolkit.record(tmp_path, framework="torch", steps=2) as recording:
+        for _ in range(3):
+            with torch.profiler.record_function("epoch"):
+                for _ in range(4):
+                    torch.ones(4).exp()
+                    recording.step()
+    # Steps 3 and 4 are timed, and the second epoch begins in step 4 and outlasts them.
+    epochs = "SELECT args ->> 'finished', dur_ns > 0 FROM events WHERE name = 'epoch'"
+    assert select(tmp_path, epochs) == [(None, True)]
 
 
 def test_pauses_between_operators_have_their_lines(tmp_path):
@@ -154,11 +166,19 @@ def test_inside_another_profiler_nothing_is_recorded(tmp_path, capsys):
 def test_a_fault_in_recording_leaves_the_program_running(tmp_path, capsys):
     with dltoolkit.record(tmp_path, framework="torch") as recording:
         (tmp_path / "detail").touch()
-        for _ in range(12):
+        for _ in range(13):
             torch.ones(4).exp()
             recording.step()
     assert "Recording failed" in capsys.readouterr().err
     assert select(tmp_path, "SELECT count(*) FROM steps") == [(5,)]
+
+
+def test_a_rank_without_a_process_group_is_stated_in_its_trace(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    record(tmp_path, lambda: torch.ones(4), detail="light")
+    header = json.loads((tmp_path / "timed.rank1.pt.trace.json").read_text())
+    assert header["distributedInfo"] == {"rank": 1, "world_size": 2}
 
 
 def test_recording_again_keeps_the_earlier_run_apart(tmp_path):
