@@ -14,6 +14,7 @@ import dltoolkit
 from dltoolkit.ingest.enrich.recording.align import align
 
 SLOT = 100  # Microseconds for each operator and the gap before it.
+LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 STRAIGHT = [(f"op{line}", line) for line in range(1, 21)]
 
 
@@ -27,8 +28,17 @@ def steps(programs, detailed, on_gpu=False):
             if detailed:
                 marker = f"dltoolkit.line /app/train.py({line}): step"
                 events.append(event("cpu_op", marker, now + 1, length - 2))
+            if name == "load":
+                events.append(event("user_annotation", LOADER, now + 2, length - 4))
             now += length
+            if name.startswith("cuda"):
+                events += [launch(now - 30, now, 20, name), kernel("replayed", now - 20, 5, now)]
+                continue
             events.append(event("cpu_op", f"aten::{name}", now - 30, 20))
+            if name == "compiled":
+                events[-1]["name"] = "Torch-Compiled Region: 0/0"
+                category = "user_annotation" if detailed else "cpu_op"
+                events.append(event(category, "## Call CompiledFxGraph key ##", now - 29, 18))
             events.append(event("cpu_op", "aten::inner", now - 28, 10))
             if on_gpu:
                 events += [launch(now - 26, now), kernel(f"{name}_kernel", now - 20, 5, now)]
@@ -85,6 +95,20 @@ def test_everything_inside_an_operator_takes_its_line(tmp_path):
     }
 
 
+def test_a_launch_outside_any_operator_has_its_own_line(tmp_path):
+    program = [*STRAIGHT, ("cudaGraphLaunch", 21), ("cudaGraphLaunch", 22, 500)]
+    recording(tmp_path, [program], [program], on_gpu=True)
+    for table in ("runtime_calls", "kernels"):
+        assert lines(tmp_path, table, "op IS NULL") == [21, 22]
+    assert lines(tmp_path, "host_spans", "activity = 'runtime'") == [21, 22]
+
+
+def test_a_graphs_region_need_not_be_of_one_kind(tmp_path):
+    program = [*STRAIGHT, ("compiled", 21)]
+    recording(tmp_path, [program], [program])
+    assert (warnings(tmp_path), lines(tmp_path)[20:]) == ("", [21, 21, 21])
+
+
 def test_a_branch_that_was_not_seen_has_no_line(tmp_path):
     recording(tmp_path, [STRAIGHT, [*STRAIGHT[:10], ("op11", 99), *STRAIGHT[10:]]], [STRAIGHT])
     found = lines(tmp_path, where="top_level AND step = 1")
@@ -109,6 +133,11 @@ def test_a_pause_that_the_detailed_steps_lack_has_no_line(tmp_path):
 
     recording(tmp_path, [pausing(5, 15)], [pausing(5)])
     assert lines(tmp_path, "host_spans", "dur_ns > 1000000") == [5, None]
+
+
+def test_a_wait_for_workers_has_its_line_however_long(tmp_path):
+    recording(tmp_path, [[*STRAIGHT, ("load", 21, 9000)]], [[*STRAIGHT, ("load", 21)]])
+    assert lines(tmp_path, "host_spans", "dur_ns > 1000000 AND activity = 'input'") == [21]
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=200))

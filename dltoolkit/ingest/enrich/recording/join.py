@@ -12,8 +12,12 @@ from dltoolkit.database import Connection, literal, rows
 from dltoolkit.ingest.arrays import from_arrow, nullable, to_arrow
 from dltoolkit.ingest.enrich.recording.align import align
 
-# The tables with attribution besides `host_spans`, and the column that names the operator.
-ATTRIBUTED = {"ops": "event_id", "runtime_calls": "op_id", "device_events": "op_id"}
+# The tables with attribution besides `host_spans`, and the call whose label a row takes.
+ATTRIBUTED = {
+    "ops": "t.event_id",
+    "runtime_calls": "coalesce(op_id, t.event_id)",
+    "device_events": "coalesce(op_id, launch_id)",
+}
 
 # A pause that is this long, and this much longer than in the detailed steps, did not happen there.
 PAUSE_NS = 1_000_000
@@ -22,13 +26,22 @@ PAUSE_RATIO = 4
 _SOURCE = ("source_file", "source_line", "source_function", "source_exact")
 _PACKED = f"if(source_file IS NULL, NULL, struct_pack({', '.join(_SOURCE)}))"
 
-# What the program called, in order, and a last entry that stands for the end of each step.
+# What the program called: operators, and the likes of a graph's launch or a `synchronize()`.
+# Inductor's region around a graph is an operator or an annotation, by the profiler's settings.
+_CALLS = """
+CREATE TABLE {side}_calls AS
+SELECT *, true AS is_op FROM {side}_ops
+WHERE top_level AND NOT name ^@ '## Call CompiledFxGraph'
+UNION ALL BY NAME
+FROM {side}_runtime_calls WHERE op_id IS NULL AND kind IN ('launch', 'copy', 'sync')"""
+
+# Those calls in order, and a last entry that stands for the end of each step.
 # Other threads than these two kinds keep no order with the loop.
 _SEQUENCE = f"""
 SELECT {{is_detail}} AS is_detail, * FROM (
     SELECT step, event_id, pid, tid, start_ns, name, phase, module, {_PACKED} AS source
-    FROM {{side}}_ops JOIN {{side}}_threads USING (pid, tid)
-    WHERE top_level AND (role = 'main' OR phase = 'backward')
+    FROM {{side}}_calls JOIN {{side}}_threads USING (pid, tid)
+    WHERE role = 'main' OR phase = 'backward'
     UNION ALL BY NAME
     SELECT step, start_ns + dur_ns AS start_ns FROM {{side}}_steps)
 WHERE step IN ({{steps}})"""
@@ -42,18 +55,20 @@ WITH agreed AS (
         bool_and(phase = 'input') AS is_input
     FROM members JOIN sequence USING (place) GROUP BY grp
 ), tops AS (
-    SELECT o.event_id, o.pid, o.tid, o.start_ns, o.dur_ns, a.* EXCLUDE (grp)
-    FROM (FROM timed_ops WHERE top_level) o
+    SELECT o.event_id, o.pid, o.tid, o.start_ns, o.dur_ns, is_op, a.* EXCLUDE (grp)
+    FROM timed_calls o
     LEFT JOIN (FROM sequence JOIN matches USING (place)) s USING (event_id)
     LEFT JOIN agreed a USING (grp)
 )
 SELECT event_id, source, module, is_input FROM tops
 UNION ALL
-SELECT o.event_id, source, t.module, is_input FROM (FROM timed_ops WHERE NOT top_level) o
-ASOF JOIN tops t ON o.pid = t.pid AND o.tid = t.tid AND o.start_ns >= t.start_ns
+SELECT o.event_id, source, t.module, is_input
+FROM (FROM timed_ops ANTI JOIN timed_calls USING (event_id)) o
+ASOF JOIN (FROM tops WHERE is_op) t
+    ON o.pid = t.pid AND o.tid = t.tid AND o.start_ns >= t.start_ns
 WHERE o.start_ns <= t.start_ns + t.dur_ns"""
 
-# The spans in no operator, each with the entry of the sequence that comes next. A loader's
+# The spans in no call, each with the entry of the sequence that comes next. A loader's
 # annotation is in both traces, but a loader that is known by its function's name only in one.
 _GAPS = f"""
 CREATE TABLE {{side}}_gaps AS
@@ -63,13 +78,13 @@ SELECT place, span_id, h.dur_ns, activity, module, source,
         THEN 'input' ELSE 'other' END AS class
 FROM (
     SELECT *, {_PACKED} AS source FROM {{side}}_host_spans h
-    WHERE NOT EXISTS (FROM {{side}}_ops o WHERE o.event_id = h.event_id)
-        AND NOT EXISTS (FROM {{side}}_runtime_calls c
-            WHERE c.event_id = h.event_id AND op_id IS NOT NULL)
+    ANTI JOIN (SELECT event_id FROM {{side}}_ops UNION SELECT event_id FROM {{side}}_calls
+        UNION SELECT event_id FROM {{side}}_runtime_calls WHERE op_id IS NOT NULL) USING (event_id)
 ) h ASOF JOIN (SELECT step, start_ns, place FROM sequence WHERE is_detail = {{is_detail}}) s
     ON h.step = s.step AND h.start_ns < s.start_ns"""
 
 # A gap goes to the line that took most of it, and is exact if that is more than half.
+# However long the wait for a loader's workers, it is in the one line that asks for the batch.
 _GAP_LABELS = f"""
 CREATE TABLE gap_labels AS
 WITH lines AS (
@@ -78,7 +93,8 @@ WITH lines AS (
     FROM members JOIN detail_gaps USING (place) GROUP BY ALL
 ), best AS (
     SELECT grp, class, unnest(arg_max(struct_pack(source, module, is_input), dur_ns)),
-        max(dur_ns) * 2 > sum(dur_ns) AS is_most, sum(dur_ns) / any_value(size) AS usual_ns
+        max(dur_ns) * 2 > sum(dur_ns) AS is_most, sum(dur_ns) / any_value(size) AS usual_ns,
+        class = 'input' AND count(*) = 1 AS only_waits
     FROM lines JOIN (SELECT grp, count(*) AS size FROM members GROUP BY grp) USING (grp)
     GROUP BY grp, class
 )
@@ -88,7 +104,7 @@ SELECT span_id, module, is_input,
 FROM (SELECT *, sum(dur_ns) OVER (PARTITION BY place, class) AS gap_ns
       FROM (SELECT place, span_id, class, dur_ns FROM timed_gaps))
 JOIN matches USING (place) JOIN best USING (grp, class)
-WHERE gap_ns < {PAUSE_NS} OR gap_ns < {PAUSE_RATIO} * usual_ns"""
+WHERE only_waits OR gap_ns < {PAUSE_NS} OR gap_ns < {PAUSE_RATIO} * usual_ns"""
 
 _SPAN_LABELS = """
 CREATE TABLE span_labels AS
@@ -113,6 +129,8 @@ class Differences:
 def match(db: Connection, detailed_steps: list[int]) -> Differences:
     """Work out the labels that `rewritten` applies."""
     detailed = f"SELECT unnest({literal(detailed_steps)}::BIGINT[])"
+    for side in ("timed", "detail"):
+        db.execute(_CALLS.format(side=side))
     timed = _SEQUENCE.format(side="timed", is_detail=False, steps="SELECT step FROM timed_steps")
     detail = _SEQUENCE.format(side="detail", is_detail=True, steps=detailed)
     db.execute(
@@ -135,8 +153,8 @@ def rewritten() -> dict[str, str]:
     columns += ", l.module AS module, if(is_input, 'input', phase) AS phase"
     selects = {
         name: f"""SELECT t.* REPLACE ({columns}) FROM timed_{name} t
-            LEFT JOIN op_labels l ON l.event_id = t.{operator} ORDER BY t.start_ns, t.event_id"""
-        for name, operator in ATTRIBUTED.items()
+            LEFT JOIN op_labels l ON l.event_id = {call} ORDER BY t.start_ns, t.event_id"""
+        for name, call in ATTRIBUTED.items()
     }
     selects["host_spans"] = f"""SELECT t.* REPLACE ({columns},
             if(is_input AND activity <> 'gc', 'input', activity) AS activity)
