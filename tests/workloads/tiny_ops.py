@@ -14,5 +14,5 @@ def step():
     return torch.stack([(p - centre).square().sum() for p in points])  # planted
 
 
-for _ in range(16):
+for _ in range(13):
     step()

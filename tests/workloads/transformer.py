@@ -53,7 +53,7 @@ model = Model()
 optimizer = torch.optim.AdamW(model.parameters())
 if "--compile" in sys.argv:
     model = torch.compile(model)
-for _ in range(16):
+for _ in range(13):
     words = torch.randint(WORDS, (4, 64))  # ops: aten::randint
     scores = model(words).flatten(0, 1)
     loss = functional.cross_entropy(scores, words.flatten())  # ops: aten::nll_loss_backward

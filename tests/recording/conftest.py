@@ -1,0 +1,50 @@
+import functools
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from support import ROOT, cli
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+
+
+@pytest.fixture(scope="session")
+def environment():
+    return os.environ | ONE_THREAD | {"PYTHONPATH": str(ROOT)}
+
+
+@pytest.fixture(scope="session")
+def recorded(tmp_path_factory, environment):
+    """Record a workload, once for all tests. Gives the folder and the finished process."""
+
+    @functools.cache
+    def record(name, *options):
+        folder = tmp_path_factory.mktemp(name)
+        script = ROOT / "tests/workloads" / f"{name}.py"
+        done = cli("record", "-o", folder, *options, script, env=environment)
+        assert done.returncode == 0, done.stderr
+        return folder, done
+
+    return record
+
+
+@pytest.fixture
+def run(tmp_path, environment):
+    """Write `train.py` and record it into `out`; with `plain`, only run it."""
+
+    def run_(source, *options, arguments=(), plain=False, target="train.py", env=None):
+        (tmp_path / "train.py").write_text(textwrap.dedent(source))
+        recorder = [] if plain else ["-m", "dltoolkit", "record", "-o", "out", "--no-report"]
+        return subprocess.run(
+            [sys.executable, *recorder, *options, target, *arguments],
+            cwd=tmp_path,
+            env=environment | (env or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    return run_

@@ -1,0 +1,216 @@
+"""What a script can observe of `dltoolkit record`, and how the command finds steps and ends."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import analyze, cli, select
+
+import dltoolkit
+
+SELF_PORTRAIT = """
+    import os, pickle, sys
+    class Point: pass
+    print(__name__, __file__, __spec__ and __spec__.name, sys.argv, sys.path, sorted(globals()))
+    print({"torch", "jax", "numpy"} & sys.modules.keys(), os.getenv("OPENBLAS_NUM_THREADS"))
+    print(pickle.loads(pickle.dumps(Point())).__class__ is Point)
+    sys.exit(7)
+"""
+LOOP = """
+    import os, signal, sys, torch
+    def step(x):
+        return x.exp()
+    for number in range(100):
+        step(torch.ones(4))
+        if number == 5:
+            {}
+"""
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def steps_of(folder):
+    return [step for (step,) in select(folder, "SELECT step FROM steps ORDER BY step")]
+
+
+def lines_of(folder, operator):
+    found = f"SELECT DISTINCT source_line FROM ops WHERE name = '{operator}' AND source_exact"
+    return sorted(line for (line,) in select(folder, found))
+
+
+@pytest.mark.parametrize(("options", "target"), [((), "train.py"), (("-m",), "train")])
+def test_a_script_cannot_tell(run, options, target):
+    given = {"arguments": ["-o", "x", "--step", "--help", "a b"], "target": target}
+    plain = run(SELF_PORTRAIT, *options, plain=True, **given)
+    recorded = run(SELF_PORTRAIT, *options, **given)
+    assert (recorded.stdout, recorded.returncode) == (plain.stdout, 7)
+    assert "Nothing was recorded" in recorded.stderr
+
+
+def test_a_traceback_is_the_scripts_own(run):
+    source = "def step():\n    raise KeyError(1)\nstep()\n"
+    plain, recorded = run(source, plain=True), run(source, "--step", "step")
+    assert recorded.stderr.startswith(plain.stderr)
+    assert recorded.returncode == plain.returncode == 1
+
+
+def test_the_capture_environment_respects_the_users_log(run, tmp_path):
+    source = """
+        import os
+        print(os.environ["TORCH_TRACE"], os.listdir(os.environ["TORCHINDUCTOR_CACHE_DIR"]))
+    """
+    warm = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    assert run(source, env=warm).stdout == f"{tmp_path}/out/compile_log []\n"
+    assert run(source, env={"TORCH_TRACE": "mine"}).stdout == "mine []\n"
+
+
+def test_refusals(run, tmp_path):
+    missing = cli("record", "-o", tmp_path / "out", "python", "train.py")
+    assert (missing.returncode, "Leave out `python`" in missing.stderr) == (2, True)
+    assert "No function of yours is called stpe" in run("", "--step", "stpe").stderr
+    blocked = cli("record", "-o", tmp_path / "train.py/out", tmp_path / "train.py")
+    assert (blocked.returncode, "cannot be written" in blocked.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("raise KeyError", 1), ("os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM)],
+)
+def test_an_early_end_keeps_whole_steps_and_their_lines(torch, run, tmp_path, ending, status):
+    assert run(LOOP.format(ending), "--step", "step").returncode == status
+    assert steps_of(tmp_path / "out") == [3, 4, 5]
+    assert lines_of(tmp_path / "out", "aten::exp") == [4]
+
+
+def test_recording_ends_when_steps_stop_coming(torch, run, tmp_path):
+    wait = "while not os.path.exists('out/timed.dltoolkit.json'): pass"
+    done = run(LOOP.format(wait), "--step", "step", "--max-seconds", "0.5")
+    assert "No step has ended" in done.stderr
+    assert steps_of(tmp_path / "out") == [3, 4, 5]
+
+
+def test_stop_and_a_step_in_another_module(torch, run, tmp_path):
+    (tmp_path / "solver.py").write_text(
+        "class Solver:\n    @staticmethod\n    def advance(x):\n        return x.cos()\n"
+    )
+    source = """
+        from solver import Solver
+        import torch
+        while True:
+            Solver().advance(torch.ones(4))
+    """
+    done = run(source, "--step", "Solver.advance", "--stop", "--steps", "2", "--warmup", "4")
+    assert done.returncode == 0
+    assert steps_of(tmp_path / "out") == [4, 5]
+    assert lines_of(tmp_path / "out", "aten::cos") == [4]
+
+
+def test_a_script_without_steps_is_recorded_up_to_the_cap(torch, run, tmp_path):
+    source = """
+        import torch
+        torch.ones(4).exp()
+        for _ in range(150_000): pass
+        for _ in range(150_000): pass
+        torch.ones(4).cos()
+    """
+    run(source, "--max-seconds", "1000")
+    assert lines_of(tmp_path / "out", "aten::exp") == [3]
+    assert select(tmp_path / "out", "FROM ops WHERE name = 'aten::cos'") == []
+    assert any("cap of 200,000 lines" in text for text in analyze(tmp_path / "out").warnings)
+
+
+def test_the_scripts_own_profiler_keeps_its_trace(torch, run, tmp_path):
+    source = """
+        import torch
+        torch.ones(4).exp()
+        with torch.profiler.profile() as profile:
+            torch.ones(4).cos()
+        profile.export_chrome_trace("own.json")
+    """
+    assert "starts its own profiler" in run(source).stderr
+    for path in ("own.json", "out"):
+        names = "SELECT name FROM ops WHERE top_level ORDER BY start_ns"
+        assert select(tmp_path / path, names) == [("aten::ones",), ("aten::cos",)]
+
+
+def test_recording_compiles_nothing_more(torch, run, tmp_path):
+    source = """
+        import gc, torch
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters())
+        graphs = []
+
+        @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+        def train(x):
+            loss = model(x).sum()
+            if loss > 100:
+                loss = loss * 2
+            loss.backward()
+            optimizer.step()
+
+        gc.set_threshold(50)
+        for _ in range(13):
+            train(torch.ones(4))
+        print(len(graphs), sum(torch._dynamo.utils.counters["graph_break"].values()))
+    """
+    plain, recorded = run(source, plain=True), run(source)
+    assert (recorded.stdout, recorded.returncode) == (plain.stdout, 0)
+    assert steps_of(tmp_path / "out") == [3, 4, 5, 6, 7]
+    notes = json.loads((tmp_path / "out/timed.dltoolkit.json").read_text())
+    assert notes["detail_start_ns"] < notes["detail_end_ns"]
+    assert notes["lines"][str(tmp_path / "train.py")]["10"] == "if loss > 100:"
+
+
+def test_the_ranks_of_a_gloo_job_share_a_folder(torch, tmp_path, environment):
+    (tmp_path / "train.py").write_text(
+        "import os, torch, torch.distributed as dist, torch.nn as nn\n"
+        "rank, store = int(os.environ['RANK']), 'file://' + os.path.abspath('store')\n"
+        "dist.init_process_group('gloo', store, rank=rank, world_size=2)\n"
+        "model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(4, 4)))\n"
+        "optimizer = torch.optim.SGD(model.parameters())\n"
+        "for _ in range(13):\n"
+        "    model(torch.ones(2, 4)).sum().backward()\n"
+        "    optimizer.step()\n"
+        "dist.destroy_process_group()\n"
+    )
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    job = environment | {"WORLD_SIZE": "2", "SLURM_JOB_ID": "77", "GLOO_SOCKET_IFNAME": loopback}
+    command = [sys.executable, "-m", "dltoolkit", "record", "-o", "out", "train.py"]
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True}
+    ranks = [subprocess.Popen(command, env=job | {"RANK": rank}, **options) for rank in "01"]
+    errors = "".join(rank.communicate()[1] for rank in ranks)
+    assert [rank.returncode for rank in ranks] == [0, 0], errors
+    assert errors.count("out · ") == 1
+    products = "SELECT DISTINCT rank, module, source_line FROM ops WHERE name = 'aten::addmm'"
+    assert sorted(select(tmp_path / "out", products)) == [(0, "0", 7), (1, "0", 7)]
+    assert (
+        json.loads((tmp_path / "out/timed.rank1.dltoolkit.json").read_text())["slurm_job_id"]
+        == "77"
+    )
+    with dltoolkit.open(tmp_path / "out/timed.rank1.pt.trace.json") as alone:
+        assert not any("Left out" in warning for warning in alone.warnings)
+
+
+def test_jax_ranks_and_a_named_step(run, tmp_path):
+    pytest.importorskip("jax")
+    source = """
+        import copy, jax, jax.numpy as jnp
+        double = jax.jit(lambda x: 2 * x)
+        def advance(x):
+            return double(double(x))
+        fast = jax.jit(advance) if __import__("os").environ["RANK"] == "1" else advance
+        x = jnp.ones(4)
+        for _ in range(10):
+            x = fast(x)
+        print(x[0], jax.vmap(copy.deepcopy(double))(x).shape, double.lower(x).compile()(x)[0])
+    """
+    for rank in "01":
+        done = run(source, "--step", "advance", env={"RANK": rank, "WORLD_SIZE": "2"})
+        assert done.stdout == f"{4**10:e} (4,) {2 * 4**10:e}\n", done.stderr
+    counts = "SELECT rank, count(*) FROM steps GROUP BY rank ORDER BY rank"
+    assert select(tmp_path / "out", counts) == [(0, 5), (1, 5)]
