@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -12,7 +13,7 @@ from dltoolkit.ingest.discover import Input
 from dltoolkit.ingest.enrich.base import Linked, database
 from dltoolkit.ingest.enrich.recording import files, join
 from dltoolkit.ingest.formats import detect
-from dltoolkit.ingest.trace import ingest_trace
+from dltoolkit.ingest.trace import Identity, ingest_trace
 from dltoolkit.recording.notes import File, Notes
 from dltoolkit.resources import Resources
 from dltoolkit.schema import TABLES
@@ -28,6 +29,8 @@ def merge(run: Linked, paths: list[Path]) -> None:
             continue
         if trace := waiting.pop(notes.trace.sha256, None):
             with database() as db:
+                if trace.rank is None and notes.rank is not None:
+                    _state_rank(run, db, trace, notes)
                 _apply(run, db, trace.trace_id, notes, path)
         elif not _is_of_another_rank(run, notes, path):
             run.warnings.append(
@@ -46,8 +49,6 @@ def _apply(run: Linked, db: Connection, trace_id: str, notes: Notes, path: Path)
     warnings = list(notes.warnings)
     if notes.trace.steps is not None:
         _keep_steps(run, db, trace_id, notes.trace.steps)
-    if notes.rank is not None:
-        _state_rank(run, db, trace_id, notes.rank, notes.world_size)
     if notes.detail:
         try:
             warnings += _join_detail(run, db, trace_id, notes.detail, path)
@@ -73,13 +74,18 @@ def _apply(run: Linked, db: Connection, trace_id: str, notes: Notes, path: Path)
     )
 
 
-def _state_rank(run: Linked, db: Connection, trace_id: str, rank: int, size: int | None) -> None:
+def _state_rank(run: Linked, db: Connection, trace: Identity, notes: Notes) -> None:
     """XLA's profiler does not know the rank."""
-    if scalar(db, f"SELECT rank FROM {run.table(trace_id, 'traces')}") is None:
-        for name in (name for name, table in TABLES.items() if "rank" in table.columns):
-            columns = f"{rank} AS rank" + (f", {literal(size)} AS world_size" * (name == "traces"))
-            select = f"SELECT * REPLACE ({columns}) FROM {run.table(trace_id, name)}"
-            run.replace(db, trace_id, name, select)
+    run.traces[run.traces.index(trace)] = replace(
+        trace, rank=notes.rank, world_size=notes.world_size
+    )
+    for name in [path.stem for path in (run.folder / trace.trace_id).glob("*.parquet")]:
+        if "rank" in TABLES[name].columns:
+            columns = f"{notes.rank} AS rank"
+            if name == "traces":
+                columns += f", {literal(notes.world_size)} AS world_size"
+            select = f"SELECT * REPLACE ({columns}) FROM {run.table(trace.trace_id, name)}"
+            run.replace(db, trace.trace_id, name, select)
 
 
 def _keep_steps(run: Linked, db: Connection, trace_id: str, complete: list[int]) -> None:
