@@ -67,6 +67,7 @@ TABLES: dict[str, Table] = {
             "start_ns": ("BIGINT", "Start of the first event, the profiler's own left out."),
             "span_ns": ("BIGINT", "From there to the last end."),
             "metadata": ("JSON", "Everything in the file that is not an event."),
+            "cut_off": ("BOOLEAN", "The end of a JSON or Perfetto file is lost."),
             "warnings": ("VARCHAR[]", "What was repaired, lost or doubtful."),
         },
     ),
@@ -131,7 +132,8 @@ TABLES: dict[str, Table] = {
         | {
             "origin": (
                 "VARCHAR",
-                "`marker`, or what it was inferred from: `optimizer`, `loader` or `repetition`.",
+                "`marker`, or what it was inferred from: `optimizer`, `loader` or `repetition`; "
+                "`dispatch` for marked steps that end with the operators that they dispatched.",
             )
         },
     ),

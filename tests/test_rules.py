@@ -295,6 +295,68 @@ def test_a_graph_whose_kernels_went_unrecorded_is_not_an_idle_device(play):
     assert "unrecorded" in report.verdict
 
 
+def test_a_sync_in_every_fourth_step_does_not_hide_the_pace(play):
+    def program(sim, number):
+        compute(sim)
+        if number % 4 == 3:
+            sim.synchronize()
+
+    assert play(program, steps=10).step_ns == pytest.approx(10 * MS, rel=0.01)
+
+
+def test_a_slow_first_step_that_recurs_is_no_warm_up(play):
+    report = play(lambda sim, n: loading(sim, n, 10 if n % 4 else 201_000), steps=8)
+    assert rules_of(report) == ["input-stall"]
+    assert report.findings[0].saving_ns == pytest.approx(200 * MS / 4, rel=0.02)
+
+
+def test_exposed_transfers_that_do_not_block(play):
+    def program(sim, _):
+        sim.copy("HtoD (Pinned -> Device)", 5000, 10**8)
+        healthy(sim, _)
+
+    (finding,) = play(program).findings
+    assert (finding.rule, finding.saving_ns) == ("blocking-copy", 5 * MS)
+
+
+def test_validation_after_the_last_inferred_step_is_judged(tmp_path):
+    sim = Simulator()
+    for _ in range(4):
+        with sim.annotation("Optimizer.step#SGD.step"):
+            healthy(sim, _)
+    for _ in range(4):
+        loading(sim, _, 50_000)
+    report = analyze(sim.write(tmp_path / "t.json"))
+    assert (report.steps, rules_of(report)) == (0, ["input-stall"])
+
+
+def test_a_cut_off_file_is_judged_as_far_as_its_device_records_go(tmp_path):
+    sim = Simulator()
+    for _ in range(10):
+        with sim.step():
+            healthy(sim, _)
+    sim.events.sort(key=lambda event: event["cat"] in ("kernel", "cuda_runtime"))
+    text = sim.write(tmp_path / "t.json").read_text()
+    first = text.index("cuda_runtime")
+    (tmp_path / "some.json").write_text(text[: (first + len(text)) // 2])
+    (tmp_path / "none.json").write_text(text[:first])
+    assert "healthy" in analyze(tmp_path / "some.json").verdict
+    assert "records are missing" in analyze(tmp_path / "none.json").verdict
+
+
+def test_a_rank_without_device_records_is_left_out(tmp_path):
+    for rank in (0, 1):
+        sim = Simulator(rank, 2)
+        for _ in range(4):
+            with sim.step():
+                healthy(sim, _)
+        sim.events = [event for event in sim.events if not rank or event["cat"] != "kernel"]
+        sim.write(tmp_path / f"{rank}.json")
+    report = analyze(tmp_path)
+    assert "healthy" in report.verdict
+    assert report.warnings == ["Ranks without device records are left out of the figures: 1."]
+
+
 def test_a_host_that_runs_ahead_does_not_set_the_pace(play):
     report = play(lambda sim, _: compute(sim))
     assert (report.step_ns, report.findings) == (10 * MS, [])

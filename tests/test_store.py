@@ -140,6 +140,14 @@ def test_unrelated_runs_are_listed(tmp_path, a, b):
         dltoolkit.open(tmp_path)
 
 
+def test_two_jobs_of_several_ranks_are_not_chained_into_one(tmp_path):
+    for job in (0, 1):
+        for rank in (0, 1):
+            trace(tmp_path / f"{job}/{rank}.json", job * 120 * SECOND, 10 * job + rank + 1, rank)
+    with pytest.raises(dltoolkit.TraceError, match="2 unrelated runs"):
+        dltoolkit.open(tmp_path)
+
+
 def test_the_cache_is_reused_rebuilt_and_never_stale(tmp_path, fresh_cache):
     path = trace(tmp_path / "in/t.json", start=100)
     assert select(path, "SELECT start_ns FROM kernels") == [(120_000,)]

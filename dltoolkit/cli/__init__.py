@@ -1,12 +1,11 @@
 """The command line. Errors become messages and exit codes here, and nowhere else."""
 
 import io
-import os
 import sys
 
 from dltoolkit.cli import process, record
 from dltoolkit.cli.commands import app
-from dltoolkit.cli.output import complain
+from dltoolkit.cli.output import complain, discard_output
 from dltoolkit.errors import DLToolkitError, reason
 
 REFUSED = 2
@@ -27,7 +26,7 @@ def main() -> None:
         sys.exit(REFUSED)
     except OSError as error:
         complain(f"{error.filename or 'standard output'}: {reason(error)}.")
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the exit flushes again.
+        discard_output()
         sys.exit(REFUSED)
     finally:
         process.skip_teardown()

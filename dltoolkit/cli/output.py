@@ -37,5 +37,14 @@ def wants_colour(file: IO[str]) -> bool:
 def destination(path: Path | None) -> Iterator[IO[str]]:
     """That file, or standard output."""
     with contextlib.nullcontext(sys.stdout) if path is None else replacing(path) as file:
-        yield file
-        file.flush()
+        try:
+            yield file
+            file.flush()
+        except BrokenPipeError:  # The reader has seen enough, as `head` does.
+            discard_output()
+            raise SystemExit(0) from None
+
+
+def discard_output() -> None:
+    """After a failed write, or the interpreter would flush again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -51,7 +51,8 @@ class Tracks:
     def __init__(self, packets: Packets, threads: list[Row]) -> None:
         self.packets = packets
         self._uuids = itertools.count(1)
-        self._process_names = {_process_key(*_ids(t)[:3]): t["process_name"] for t in threads}
+        self._mains = {t["trace_id"]: (t["pid"], t["tid"]) for t in threads if t["role"] == "main"}
+        self._process_names = {self._process_key(*_ids(t)[:3]): t["process_name"] for t in threads}
         self._thread_names = {_ids(t): t["thread_name"] for t in threads}
         self._free_pids = {t["pid"] for t in threads if t["pid"] in PIDS}
         own = set(self._free_pids)
@@ -66,7 +67,7 @@ class Tracks:
         return uuid
 
     def thread(self, trace_id: str, rank: int | None, pid: int, tid: int) -> Timeline:
-        key = (_process_key(trace_id, rank, pid), tid)
+        key = (self._process_key(trace_id, rank, pid), tid)
         if key not in self._timelines:
             self._timelines[key] = Timeline(
                 self,
@@ -81,7 +82,7 @@ class Tracks:
         return self._timelines.setdefault(name, Timeline(self, name=name, sibling_merge_key=name))
 
     def counter(self, trace_id: str, rank: int | None, pid: int | None, name: str | None) -> int:
-        key = (_process_key(trace_id, rank, pid), name)
+        key = (self._process_key(trace_id, rank, pid), name)
         if key not in self._counters:
             parent = self._process(trace_id, rank, pid or 0)
             self._counters[key] = self.add(parent_uuid=parent, name=name, counter={})
@@ -91,9 +92,13 @@ class Tracks:
         for timeline in self._timelines.values():
             timeline.finish()
 
+    def _process_key(self, trace_id: str, rank: int | None, pid: int | None) -> Hashable:
+        """Profiling cycles are one process: those of a rank, or else of a main thread."""
+        return self._mains.get(trace_id, trace_id) if rank is None else rank, pid
+
     def _process(self, trace_id: str, rank: int | None, pid: int) -> int:
         """A process keeps its pid unless another rank has taken it, or it does not fit."""
-        key = _process_key(trace_id, rank, pid)
+        key = self._process_key(trace_id, rank, pid)
         if key not in self._processes:
             name = self._process_names.get(key) or "process"
             if rank is not None and not name.startswith(f"rank {rank}: "):
@@ -108,8 +113,3 @@ class Tracks:
 
 def _ids(thread: Row) -> tuple[str, int | None, int, int]:
     return thread["trace_id"], thread["rank"], thread["pid"], thread["tid"]
-
-
-def _process_key(trace_id: str, rank: int | None, pid: int | None) -> Hashable:
-    """The profiling cycles of a rank are one process. Files without ranks may be of any host."""
-    return trace_id if rank is None else rank, pid

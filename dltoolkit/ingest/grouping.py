@@ -11,10 +11,14 @@ LONGEST_JOB_NS = 14 * 24 * 3600 * 10**9
 def group(traces: list[Identity]) -> list[list[Identity]]:
     """The jobs among these traces."""
     groups: list[list[Identity]] = []
-    for trace in traces:
-        related = [g for g in groups if any(_same_job(trace, other) for other in g)]
-        groups = [g for g in groups if g not in related]
-        groups.append([*(other for g in related for other in g), trace])
+    for trace in sorted(traces, key=lambda trace: trace.start_ns):
+        job = [trace]
+        for other in [g for g in groups if any(_same_job(trace, member) for member in g)]:
+            processes = {(t.rank, t.pid) for t in job + other if t.rank is not None}
+            if len(processes) == len({rank for rank, _ in processes}):  # One for each rank.
+                groups.remove(other)
+                job = other + job
+        groups.append(job)
     return groups
 
 

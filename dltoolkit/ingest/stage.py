@@ -67,6 +67,7 @@ class Stage:
         self.options = options
         self.header = Header()
         self.warnings: list[str] = []
+        self.cut_off = False  # The file's end is lost. Readers set this.
         self._selects: dict[str, list[str]] = defaultdict(list)
         self._batches: dict[str, list[Path]] = defaultdict(list)
         self._numbers = itertools.count()

@@ -104,6 +104,7 @@ def _link_and_write(file: Input, run_id: str, stage: Stage, folder: Path) -> Ide
         "start_ns": extent.start_ns,
         "span_ns": extent.span_ns,
         "metadata": msgspec.json.encode(header.metadata).decode(),
+        "cut_off": stage.cut_off,
         "warnings": stage.warnings,
     }
     types = TABLES["traces"].types

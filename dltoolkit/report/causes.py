@@ -18,6 +18,7 @@ _CAUSES = {
     "python": ("Python", "while Python code runs outside any operator"),
     "unexplained": ("unexplained", "while the host does something that was not recorded"),
     "queued": ("queue delay", "between kernels that were already launched"),
+    "other-device": ("other device", "waiting for another device of the process"),
     "unseen": ("unrecorded", "behind work that is not in the trace"),
     "profiler": ("profiler", "while the profiler itself works"),
 }

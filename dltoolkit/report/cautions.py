@@ -8,17 +8,34 @@ from dltoolkit.wording import duration, percent, ranges
 LOST_LAUNCH_SHARE = 0.05
 DISTORTING_SHARE = 0.10
 SKEW_NS = 1_000_000
+OUTSIDE_SHARE = 0.33
+
+_OUTSIDE = """
+SELECT coalesce(sum(dur_ns) FILTER (step IS NULL AND activity NOT IN ('sync', 'profiler'))
+    / sum(dur_ns), 0) AS share
+FROM host_spans"""
 
 
 def cautions(subject: Subject) -> Iterator[str]:
-    for check in (_lost_launches, _unrecorded, _missing_ranks, _clocks, _overhead, _run_ahead):
+    for check in (
+        _lost_launches,
+        _unrecorded,
+        _outside_steps,
+        _missing_ranks,
+        _clocks,
+        _overhead,
+        _run_ahead,
+    ):
         yield from check(subject)
 
 
 def _lost_launches(subject: Subject) -> Iterator[str]:
     launches = sum(row["launches"] for row in subject.coverage)
     lost = sum(row["lost_launches"] for row in subject.coverage)
-    if subject.basis == "missing":
+    blind = sorted({row["rank"] for row in subject.coverage} - {None, *subject.paces})
+    if subject.basis == "device" and blind:
+        yield f"Ranks without device records are left out of the figures: {ranges(blind)}."
+    elif subject.basis == "missing" and lost:
         yield (
             "Kernels were launched but not recorded. Either they were captured into a graph, the "
             "profiler collected hardware counters instead, or CUPTI (ROCtracer on AMD) was not "
@@ -41,6 +58,14 @@ def _unrecorded(subject: Subject) -> Iterator[str]:
         yield (
             "The machine has an accelerator, but the trace has no work on it. If the job uses it, "
             "record again with its activity switched on (ProfilerActivity.CUDA)."
+        )
+
+
+def _outside_steps(subject: Subject) -> Iterator[str]:
+    if subject.has_steps and (row := subject.catalog.rows(_OUTSIDE)[0])["share"] >= OUTSIDE_SHARE:
+        yield (
+            f"{percent(row['share'])} of the host's recorded time lies outside the steps, and is "
+            "not judged. To see it: SELECT * FROM host_spans WHERE step IS NULL."
         )
 
 
@@ -82,7 +107,7 @@ def _overhead(subject: Subject) -> Iterator[str]:
     for row in rows[:1]:
         added_ns = min(row["overhead_ns"], host_ns[row["rank"]])
         if (share := subject.share(row["rank"], added_ns)) >= DISTORTING_SHARE:
-            heavy = row["frame_events"] or row["memory_events"]
+            heavy = (row["frame_events"] or row["memory_events"]) and not subject.recordings
             how = "an estimate" if row["unprofiled_ns"] is None else "measured"
             yield (
                 f"The profiler itself added roughly {duration(added_ns)} {subject.a_step} "

@@ -23,7 +23,7 @@ def heading(summary: Summary) -> list[str]:
         parts.append(count(summary.ranks, "rank"))
     if not summary.steps:
         return [*parts, f"{duration(summary.step_ns)}, no steps found"]
-    inferred = "" if summary.step_origin == "marker" else " (inferred)"
+    inferred = "" if summary.step_origin in ("marker", "dispatch") else " (inferred)"
     pace = f"{duration(summary.step_ns)} a step"
     if summary.mean_step_ns > UNEVEN_RATIO * summary.step_ns:
         pace += f" (mean {duration(summary.mean_step_ns)})"
@@ -75,6 +75,9 @@ def spot_place(spot: Hotspot) -> str:
 def footnotes(summary: Summary) -> list[str]:
     """What is attributed, and what was not checked."""
     notes = []
+    sources = [finding.source for finding in summary.findings] + [
+        spot.source for spot in summary.hotspots
+    ]
     if shares := summary.attribution:
         time = f"{summary.device_kind} time" if summary.basis == "device" else "operator time"
         if shares.to_source:
@@ -85,7 +88,7 @@ def footnotes(summary: Summary) -> list[str]:
             note += f" {percent(shares.without_launch)} has no recorded launch."
         if (graphs := 1 - shares.without_launch - shares.to_operator) >= SHOWN_SHARE:
             note += f" {percent(graphs)} was launched outside any operator."
-        if any(finding.source and not finding.source.exact for finding in summary.findings):
+        if any(source and not source.exact and source.line for source in sources):
             note += " Line numbers locate the function, not the statement."
         notes.append(note)
     by_reason = sorted(summary.skipped, key=lambda skipped: skipped.reason)

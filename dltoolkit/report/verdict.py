@@ -18,9 +18,10 @@ def verdict(subject: Subject, breakdown: list[Cost], findings: list[Finding], de
     if subject.basis == "missing":
         launches = sum(row["launches"] for row in subject.coverage)
         lost = sum(row["lost_launches"] for row in subject.coverage)
+        why = f"{lost:,} of {launches:,} launches have no kernel in the trace"
         return (
-            f"The {device}'s records are missing: {lost:,} of {launches:,} launches have no "
-            "kernel in the trace, so how busy it was is unknown. Only the host's time is shown."
+            f"The {device}'s records are missing: {why if lost else 'the file ends before them'}, "
+            "so how busy it was is unknown. Only the host's time is shown."
         )
     if not breakdown:
         return "The trace has no operators or device work to judge. Its events can be queried."
@@ -39,7 +40,7 @@ def verdict(subject: Subject, breakdown: list[Cost], findings: list[Finding], de
         remark = "So little work is too short to judge under a profiler."
     elif quiet and shares.get("launch", 0) >= NOTABLE_SHARE and _profiler_explains(subject):
         remark = "Allowing for the profiler's own overhead, there is little to gain there."
-    elif quiet and shares.get("unseen", 0) < NOTABLE_SHARE:
+    elif quiet and max(shares.get(c, 0) for c in ("unseen", "other-device")) < NOTABLE_SHARE:
         remark = "No cause that a rule knows is large or frequent enough to be worth fixing."
     return f"{opening} {remark}".strip()
 

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from dltoolkit.database import literal
 from dltoolkit.findings import Finding
 from dltoolkit.rules.base import rule
 from dltoolkit.rules.blocking import costly_waits
@@ -7,6 +8,10 @@ from dltoolkit.rules.subject import Subject, main_source
 from dltoolkit.wording import duration, size
 
 SMALL_COPY_BYTES = 4096
+MIN_EXPOSED_SHARE = 0.10  # Copies within the device are part of it, and cannot be hidden.
+
+_COPIES = """
+SELECT * FROM copy_bandwidth WHERE rank IS NOT DISTINCT FROM {} ORDER BY total_ns DESC"""
 
 
 @rule("blocking-copy", causes=("copy",))
@@ -21,11 +26,13 @@ def blocking_copy(subject: Subject) -> Iterator[Finding]:
     rarely.
 
     Saving: the transfer time that nothing hides, plus these calls' part of the idle time that a
-    host that never waits could fill (see `host-sync`).
+    host that never waits could fill (see `host-sync`). Where the copies do not block but nothing
+    computes beside them, their time is an upper bound.
 
     When it is wrong: without a second stream, pinning shortens the transfer but does not hide it.
     """
     if not (waits := costly_waits(subject, "copy")):
+        yield from _exposed_transfers(subject)
         return
     top = waits.sites[0]
     copied = sum(site["bytes_per_step"] or 0 for site in waits.sites)
@@ -52,4 +59,27 @@ def blocking_copy(subject: Subject) -> Iterator[Finding]:
         f"{duration(waits.saving.evidence['transfer_ns'])}{amount}.",
         fix=fix + waits.remainder(),
         source=main_source(waits.sites, "cost_ns"),
+    )
+
+
+def _exposed_transfers(subject: Subject) -> Iterator[Finding]:
+    """Copies that let the host go on, but still hold up the device."""
+    if not any(
+        subject.share(r, subject.cost(r, "memory")) >= MIN_EXPOSED_SHARE for r in subject.paces
+    ):
+        return
+    saving = subject.without("memory")
+    if not saving or saving.share < MIN_EXPOSED_SHARE:
+        return
+    copies = subject.catalog.rows(_COPIES.format(literal(saving.rank)))
+    transfers = [site for site in copies if site["direction"] in ("HtoD", "DtoH")]
+    if sum(site["total_ns"] for site in transfers) * 2 <= sum(site["total_ns"] for site in copies):
+        return
+    overlap = "start them earlier" if subject.is_jax else "run them on a second stream"
+    yield saving.finding(
+        "bound",
+        title="Copies between host and device are not hidden behind compute",
+        detail=f"The device only copies for {duration(saving.ns)} {subject.a_step}.",
+        fix=f"Copy less (smaller types, data kept on the device), or {overlap} while it computes.",
+        source=main_source(transfers, "total_ns"),
     )

@@ -56,7 +56,7 @@ def exposed_communication(subject: Subject) -> Iterator[Finding]:
         fix = "Give each device more work per step, or shard so that less data is exchanged."
     elif calls >= MANY_COLLECTIVES:
         fix = "Merge the small collectives: use DDP's buckets, or one flat tensor."
-    elif next(iter(totals(sites, "phase")), "") == "backward":
+    elif next(iter(totals(sites, "phase")), "") == "backward" or names[:1] == ["gloo:all_reduce"]:
         fix = (
             "Enlarge the batch of each rank, accumulate gradients under no_sync(), or send them "
             "in 16 bits (bf16_compress_hook)."

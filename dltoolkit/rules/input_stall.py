@@ -27,8 +27,8 @@ def input_stall(subject: Subject) -> Iterator[Finding]:
     device, all the time in the loader. It is an upper bound, since workers need free cores.
 
     When it is wrong: the first batch of an epoch also starts the workers, so a recording of one
-    or two steps overstates the cost. A loader of your own is recognized only if its function or
-    annotation has a name such as `get_batch`, `load_data` or `data_loading`.
+    or two steps overstates the cost. A loader of your own is recognized only if it waits on a
+    queue, or its function or annotation has a name such as `get_batch` or `data_loading`.
     """
     if "input" not in subject.activities:
         mark = "jax.profiler.TraceAnnotation" if subject.is_jax else "record_function"
@@ -51,7 +51,7 @@ def input_stall(subject: Subject) -> Iterator[Finding]:
         fix = f"Give the DataLoader num_workers=4{pinned}, or keep prepared samples in memory."
     else:
         title = "The step waits for its batch"
-        fix = "Prepare the next batch in a background thread or process while this one is used."
+        fix = "Prepare batches in background processes, or more of them, while this one is used."
     waits = "The GPU is idle" if subject.basis == "device" else "The loop waits"
     cost = f"{duration(subject.cost(saving.rank, 'input'))} {subject.a_step}"
     yield saving.finding(

@@ -78,14 +78,12 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
             return
         title = "Many tiny operators cost more to call than to compute"
         detail = (
-            f"About {count(tiny, 'tiny operator')} {subject.a_step} and the Python between them "
+            f"About {count(tiny, 'tiny operator')} {subject.a_step} and the gaps between them "
             f"take {duration(worst['gaps_ns'])}."
         )
         fix = "Replace the Python loop by operations on whole tensors, or use torch.compile."
     if subject.is_jax:
-        fix = (
-            "Work on larger arrays (jax.vmap, a larger batch), with the whole step in one jax.jit."
-        )
+        fix = "Work on larger arrays (jax.vmap, a larger batch), and jit any loop still in Python."
 
     if ops := list(totals(sites, "top_op"))[:3]:
         detail += f" Most of all: {listing([short_name(op) for op in ops])}."

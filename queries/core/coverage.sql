@@ -1,11 +1,11 @@
 -- title = "What each rank recorded, and how much of it could be linked"
 -- grain = "one row per trace and rank"
--- reads = ["device_events", "runtime_calls", "host_spans"]
+-- reads = ["device_events", "runtime_calls", "host_spans", "traces", "devices"]
 -- cached = true
 -- [columns]
 -- trace_id = "Trace the row belongs to."
 -- rank = "Rank; NULL if unstated."
--- basis = "`device` if steps are judged by the device's time, `host` if none was used, `missing` if most launches have no device record."
+-- basis = "`device` if steps are judged by the device's time, `host` if none was used, `missing` if most launches have no device record, or the file was cut off before the first."
 -- device_calls = "Device events."
 -- device_ns = "Summed time of the device events; overlap counts twice."
 -- launched_ns = "The part of that with a recorded launch."
@@ -35,6 +35,8 @@ WITH parts AS (
 )
 SELECT trace_id, rank,
     CASE WHEN lost_launches * 2 > launches AND lost_launches > device_calls THEN 'missing'
-        WHEN device_calls > 0 THEN 'device' ELSE 'host' END AS basis,
+        WHEN device_calls > 0 THEN 'device'
+        WHEN trace_id IN (SELECT trace_id FROM traces JOIN devices USING (trace_id) WHERE cut_off)
+            THEN 'missing' ELSE 'host' END AS basis,
     * EXCLUDE (trace_id, rank)
 FROM totals ORDER BY rank, trace_id;

@@ -1,6 +1,6 @@
 -- title = "Each idle gap, charged to the host code that ran during it"
 -- grain = "one row per piece of a gap; the pieces add up to the gaps"
--- reads = ["idle_gaps", "host_spans"]
+-- reads = ["idle_gaps", "host_spans", "working_devices"]
 -- params.short_gap_ns = { default = 1000000, doc = "Longest gap put down to launching." }
 -- params.slow_call_ns = { default = 2000000, doc = "Shortest runtime call that counts as slow." }
 -- [columns]
@@ -8,7 +8,7 @@
 -- device = "Device index."
 -- start_ns = "Start."
 -- dur_ns = "Length."
--- cause = "`input`, `gc`, `compile`, `alloc`, `sync`, `copy`, `profiler`; `driver` (a slow runtime call); `launch` (a short gap); in a long gap `cpu` (operators), `host-comm`, `python` or `unexplained` (nothing recorded); after the next work was issued, `queued` if short and else `unseen` (the device probably ran something that is not in the file)."
+-- cause = "`input`, `gc`, `compile`, `alloc`, `sync`, `copy`, `profiler`; `driver` (a slow runtime call); `launch` (a short gap); in a long gap `cpu` (operators), `host-comm`, `python` or `unexplained` (nothing recorded); after the next work was issued, `queued` if short, `other-device` if the rank has several, and else `unseen` (the device probably ran something that is not in the file)."
 -- event_id = "The host event that was running; NULL if none was."
 -- name = "Its name."
 -- top_op = "Operator that the program called."
@@ -25,6 +25,8 @@ WITH hosts AS (
 ), gaps AS MATERIALIZED (
     -- The host's timeline covers the part from `from_ns` to `to_ns`.
     SELECT window_id, device, trace_id, hash(trace_id, rank) AS process, start_ns, dur_ns, host_ns,
+        hash(trace_id, rank) IN (SELECT hash(trace_id, rank) FROM working_devices
+            GROUP BY ALL HAVING count(*) > 1) AS several,
         least(greatest(start_ns, first_ns), start_ns + host_ns) AS from_ns,
         greatest(least(start_ns + host_ns, coalesce(last_ns, start_ns)), from_ns) AS to_ns
     FROM idle_gaps LEFT JOIN hosts ON hosts.process = hash(trace_id, rank)
@@ -51,8 +53,8 @@ UNION ALL BY NAME
 FROM (
     SELECT window_id, device, unnest([g.start_ns, to_ns, g.start_ns + host_ns]) AS start_ns,
         unnest([from_ns - g.start_ns, g.start_ns + host_ns - to_ns, g.dur_ns - host_ns]) AS dur_ns,
-        unnest([outside, outside, if(g.dur_ns - host_ns <= $short_gap_ns, 'queued', 'unseen')])
-            AS cause
+        unnest([outside, outside, CASE WHEN g.dur_ns - host_ns <= $short_gap_ns THEN 'queued'
+            WHEN several THEN 'other-device' ELSE 'unseen' END]) AS cause
     FROM (
         SELECT *, if(host_ns <= $short_gap_ns AND to_ns > from_ns, 'launch', 'unexplained') AS outside
         FROM gaps WHERE to_ns - from_ns < dur_ns

@@ -16,6 +16,7 @@ def read(source: Source, stage: Stage) -> None:
     scanner = Scanner(len(head), ledger)
     parts = convert_parts(source, rest, scanner, stage)
     metadata = read_keys(head, scanner.ending, ledger)
+    stage.cut_off = ledger.is_cut_off
     for message in ledger.messages():
         stage.damage(message)
     read_header(metadata, stage)

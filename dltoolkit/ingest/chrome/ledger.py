@@ -46,6 +46,10 @@ class Ledger:
     def lost_key(self, offset: int, key: str) -> None:
         self._lost_keys.append((offset, key))
 
+    @property
+    def is_cut_off(self) -> bool:
+        return self._cut is not None
+
     def cut_off(self, offset: int, consequence: str) -> None:
         self._cut = (
             f"The file is cut off at byte {offset:,}, as when a job is killed while it writes. "

@@ -143,6 +143,7 @@ def _labels(stage: Stage) -> str:
             WHEN kind NOT IN ('op', 'annotation', 'python') THEN NULL
             WHEN name ^@ 'enumerate(Data'
                 OR regexp_matches(name, 'torch/utils/data/dataloader.py\(\d+\): __(next|iter)__$')
+                OR regexp_matches(name, '^(queue|multiprocessing/queues)\.py\(\d+\): get$')
                 OR regexp_matches(if(kind = 'python', source_function, name), {literal(INPUT_NAME)})
                 THEN 'input'
             WHEN name = 'Python GC' OR name = '<built-in function collect>' THEN 'gc'

@@ -38,7 +38,7 @@ _GENERATED = (
 
 # A hand-written loader has no marker, so it is known by what its function or annotation is called.
 INPUT_NAME = (
-    r"(?i)^[#\s_]*((get|next|load|read|fetch|make|sample|wait_for)[_ ]?(\w+[_ ])?(mini)?batch"
+    r"(?i)^[#\s_]*((get|next|load|read|fetch|make|wait_for)[_ ]?(\w+[_ ])?(mini)?batch"
     r"|data[_ ]?load(er|ing)?|(load|fetch|read)[_ ]data)[#\s_]*$"
 )
 

@@ -26,6 +26,7 @@ def _any(*patterns: str) -> str:
 
 _WAIT = _any(
     r"np\.asarray\(jax\.Array\)|\$\S+ block_until_ready|.*::BlockHostUntilReady",
+    r"ThunkExecutor::Execute \(wait for completion\)",
     r"\w*Buffer::Await|\$\S+ _single_device_array_to_np_array\w*",
     frames_of(api="try_to_block", array="_value"),
 )

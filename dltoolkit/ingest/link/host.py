@@ -73,11 +73,6 @@ def _activities(slices: Slices, tree: Tree, launches: Launches) -> Ints:
     return activity
 
 
-def _dispatched(slices: Slices) -> Flags:
-    """The operators of a compiled program, which name their instruction."""
-    return slices.have("kind", "op") & slices.have("op")
-
-
 def _worth_naming(slices: Slices, tree: Tree, launches: Launches, role: Ints) -> Flags:
     """The operators that the program called, the user's frames, regions, and the calls that block
     or take long. Everything else is part of one of those."""
@@ -118,7 +113,7 @@ def _timeline(
     times = times[np.diff(times, prepend=times[:1] - 1) > 0]
     starts = times[:-1]
 
-    dispatched = _dispatched(slices)[own]
+    dispatched = slices.dispatched[own]
     event, collective = running(own[~dispatched]), running(collectives)
     waiting = take(activity, event, PYTHON) == PYTHON
     event = np.where(waiting & (collective != NONE), collective, event)

@@ -73,6 +73,11 @@ class Slices:
         timeless: Flags = (self.dur_ns == NONE) | (self.end_ns == 0)
         return self.have("kind", *DEVICE_KINDS) & timeless
 
+    @property
+    def dispatched(self) -> Flags:
+        """The operators of a compiled program, which name their instruction."""
+        return (self.labels.test("kind", "op") & self.labels.test("op")).take(self.label)
+
     def outer_first(self, rows: Ints, key: Ints) -> Ints:
         """`rows` by `key`. Among equals the longer is first, but a runtime call holds no op."""
         order = np.argsort(key, kind="stable")

@@ -11,6 +11,7 @@ from dltoolkit.ingest.link.threads import MAIN
 
 MAX_ANCHORS_PER_STEP = 4
 MIN_OPS_PER_STEP = 8
+MIN_COVERED_SHARE = 0.67
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,20 @@ def find_steps(slices: Slices, roles: Ints) -> Steps:
         int(rank): _marked(slices, markers[slices.rank[markers] == rank])
         for rank in np.unique(slices.rank[markers])
     }
+    if len(dispatched := np.flatnonzero(slices.dispatched)):
+        for rank in list(steps):
+            mine = dispatched[slices.rank[dispatched] == rank]
+            if paced := _paced(slices, mine, steps.pop(rank)):
+                steps[rank] = paced
     ranks = slices.tracks.numbers("rank")
     for track in np.flatnonzero(roles == MAIN):
         if ranks[track] not in steps:
-            loop = (slices.track == track) & (slices.have("kind", "op") | slices.have("marks"))
-            origin, edges = _infer(slices, np.flatnonzero(loop))
-            if len(edges) > 2:
+            loop = slices.have("kind", "op") | slices.have("marks") | slices.have("module")
+            rows = np.flatnonzero(loop & (slices.track == track))
+            origin, edges = _infer(slices, rows)
+            # What follows the last step, such as a validation pass, must not go unjudged.
+            whole_ns = slices.end_ns[rows].max(initial=0) - slices.start_ns[rows[:1]].sum()
+            if len(edges) > 2 and edges[-1] - edges[0] >= MIN_COVERED_SHARE * whole_ns:
                 numbers = np.arange(len(edges) - 1)
                 steps[int(ranks[track])] = RankSteps(origin, numbers, edges[:-1], edges[1:])
     return steps
@@ -60,6 +69,18 @@ def _marked(slices: Slices, markers: Ints) -> RankSteps:
     return RankSteps("marker", numbers, start, np.minimum(end, np.append(start[1:], end[-1])))
 
 
+def _paced(slices: Slices, ops: Ints, marked: RankSteps) -> RankSteps | None:
+    """Steps that only dispatch their operators end when those do. None if that cannot be told."""
+    ops = ops[slices.start_ns[ops] >= marked.start_ns[0]]
+    if np.sum(slices.start_ns[ops] >= marked.end_ns[-1]) * 3 <= len(ops):
+        return marked
+    if len(ops) % len(marked.number):
+        return None
+    ends = np.sort(slices.end_ns[ops]).reshape(len(marked.number), -1)[:, -1]
+    ends = np.maximum(ends, marked.end_ns)
+    return RankSteps("dispatch", marked.number, np.append(marked.start_ns[0], ends[:-1]), ends)
+
+
 def _infer(slices: Slices, rows: Ints) -> tuple[str, Ints]:
     """What a thread's steps are inferred from, and their edges."""
     label, start, end = slices.label[rows], slices.start_ns[rows], slices.end_ns[rows]
@@ -77,7 +98,8 @@ def _infer(slices: Slices, rows: Ints) -> tuple[str, Ints]:
             edges = np.append(start[anchors[::per_step]], end.max())
         if len(edges := np.unique(edges)) > 2:
             return origin, edges
-    ops = np.flatnonzero(slices.labels.test("kind", "op")[label])
+    # Modules count too, so that layers with the same operators differ.
+    ops = np.flatnonzero(~slices.labels.test("marks")[label])
     period = _exact_period(label[ops])
     if period < MIN_OPS_PER_STEP:
         return "", start[:0]

@@ -26,6 +26,7 @@ class Losses:
 
     def report(self, stage: Stage, advice: str = "") -> None:
         if self.cut_bytes:
+            stage.cut_off = True
             stage.damage(
                 f"The file is cut off: its last {self.cut_bytes:,} bytes are part of a packet. "
                 "Every whole packet was read."
