@@ -74,5 +74,8 @@ def _kind(path: Path) -> str:
 
 
 def _side_file(path: Path, kind: str) -> SideFile:
-    status, absolute = path.stat(), os.path.abspath(path)
-    return SideFile(Path(absolute), kind, f"{absolute} {status.st_size} {status.st_mtime_ns}")
+    path = Path(os.path.abspath(path))
+    # A recording's notes stand for the detailed files that they name, too.
+    named = sorted(path.parent.glob("detail/*")) if kind == "recording" else []
+    stamps = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in (path, *named)]
+    return SideFile(path, kind, ascii(stamps))
