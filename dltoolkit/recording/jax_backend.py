@@ -103,7 +103,7 @@ class JaxBackend:
         It answers whether steps are still being recorded. A step that ends just before the next
         call lets the loading of a batch overlap the device's work, as it does unrecorded.
         """
-        jit, wanted = jax.jit, True
+        wanted = True
 
         def call(function: Any, args: Any, kwargs: Any) -> Any:
             nonlocal wanted
@@ -119,13 +119,17 @@ class JaxBackend:
             self._pending = result if wanted else None
             return result
 
-        @functools.wraps(jit)
-        def watched_jit(*args: Any, **options: Any) -> Any:
-            if not args and "fun" not in options:
-                return functools.partial(watched_jit, **options)
-            return _Jitted(jit(*args, **options), call)
+        def watched(jit: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(jit)
+            def wrapper(*args: Any, **options: Any) -> Any:
+                if not args and "fun" not in options:
+                    return functools.partial(wrapper, **options)
+                return _Jitted(jit(*args, **options), call)
 
-        patch(jax, "jit", watched_jit)
+            return wrapper
+
+        for name in ("jit", "pmap"):
+            patch(jax, name, watched(getattr(jax, name)))
 
     def origin_of_jitted(self, function: object) -> object:
         """What `watch_steps` reports for this function; None if it is not jitted."""
@@ -141,7 +145,9 @@ class _Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._call = call
-        self.lower, self.trace = function.lower, function.trace  # For `jax.stages.Wrapped`.
+        for name in ("lower", "trace"):  # For `jax.stages.Wrapped`.
+            if hasattr(function, name):
+                setattr(self, name, getattr(function, name))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(self._function, args, kwargs)

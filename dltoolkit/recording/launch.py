@@ -162,7 +162,8 @@ class _Job:
             say("Nothing was recorded. The script must run PyTorch or JAX in its main thread.")
         elif self._folder.rank == 0:
             count = len(notes.trace.steps or ())
-            what = f"{count} steps ({self._finder.name})" if count > 1 else "a trace"
+            name = self._finder.name
+            what = f"{count} step{'s' * (count > 1)} ({name})" if count and name else "a trace"
             say(f"Recorded {what}. To see the report: dltoolkit analyze {self._request.folder}")
 
     def _report(self) -> None:

@@ -44,6 +44,7 @@ class Recorder:
         self._owner = os.getpid(), threading.get_ident()
         self._undo = contextlib.ExitStack()
         self._finished = False
+        self._gave_way = False
 
     def attach(self, backend: Backend) -> None:
         """Say that the program has imported a framework."""
@@ -182,6 +183,12 @@ class Recorder:
             return
         notes = self._begin_notes(window.backend, self._save(window))
         sources.quote(self._opening.places(functions_only=False), notes.lines)
+        if self._gave_way:
+            notes.warnings.append(
+                "This is only what ran before the script started its own profiler, which wrote no "
+                "trace. Remove that profiler, or have it export one."
+            )
+            return
         if self._steps > 1:
             cause = f"The recording ended after {self._steps} steps, before the warm-up was over"
             advice = "Run more steps, or lower --warmup."
@@ -221,7 +228,8 @@ class Recorder:
     def _give_way(self) -> None:
         """Two profilers at once would empty one of the traces."""
         if self.is_active and self._is_owner():
-            say("The script starts its own profiler, so recording ends here. Its trace is kept.")
+            say("The script starts its own profiler, so recording ends here.")
+            self._gave_way = True
             with self._working():
                 self._halt()
 

@@ -1,6 +1,8 @@
 """Find the steps of a script that does not know that it is being recorded."""
 
 import functools
+import inspect
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,22 @@ from dltoolkit.recording.settings import Settings
 if TYPE_CHECKING:
     from dltoolkit.recording.jax_backend import JaxBackend
     from dltoolkit.recording.torch_backend import TorchBackend
+
+# If another is called this often while the chosen one is not, that one was set-up code.
+SET_UP_CALLS = 20
+
+
+class _Callable:
+    """Stands in for a step that is no plain function, such as a scripted one."""
+
+    def __init__(self, original: Any, call: Callable[..., Any]) -> None:
+        self.__wrapped__, self._call = original, call
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
 
 
 class StepFinder:
@@ -38,6 +56,7 @@ class StepFinder:
         self._is_compiling: Callable[[], bool] = bool
         self._called: set[int] = set()
         self._anchor: int | None = None
+        self._others: Counter[int] = Counter()  # Calls since the anchor's last.
         self._depth = 0
         self._result: object = None
 
@@ -52,7 +71,8 @@ class StepFinder:
             return function
         step = self._reporting(function)
         self._anchor = id(step.__code__)  # In case it is jitted later.
-        return step
+        binds = inspect.isfunction(function) or hasattr(type(function), "__get__")
+        return step if binds else _Callable(function, step)
 
     def _reporting(self, function: Any) -> Any:
         @functools.wraps(function)
@@ -97,6 +117,11 @@ class StepFinder:
             if key in self._called:
                 self._anchor, self.name = key, name
             self._called.add(key)
+        self._others[key] += 1
+        if self._others[key] > SET_UP_CALLS and not self._is_named:
+            self._anchor, self.name = key, name
+        if key == self._anchor:
+            self._others.clear()
         if key == self._anchor or (is_first and not self._is_named):
             self._step(backend)
         return self._recorder.is_active

@@ -53,6 +53,7 @@ def summarize(catalog: Catalog) -> Summary:
         device=None if subject.basis == "host" else steps["device"],
         device_kind=steps["device_kind"],
         basis=subject.basis,
+        recorded=bool(subject.recordings),
         ranks=ranks,
         steps=round(steps["steps"] / ranks),
         step_origin=steps["origin"],

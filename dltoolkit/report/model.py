@@ -39,6 +39,7 @@ class Summary:
     device: str | None
     device_kind: str  # What to call it in a sentence, such as `GPU`.
     basis: str  # Whose time is judged: `device`, `host`, or `missing` device records.
+    recorded: bool  # By `dltoolkit record`.
     ranks: int
     steps: int  # Of one rank, warm-up included; 0 if none were found.
     step_origin: str | None

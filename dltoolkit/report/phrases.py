@@ -27,7 +27,7 @@ def heading(summary: Summary) -> list[str]:
     pace = f"{duration(summary.step_ns)} a step"
     if summary.mean_step_ns > UNEVEN_RATIO * summary.step_ns:
         pace += f" (mean {duration(summary.mean_step_ns)})"
-    if summary.unprofiled_step_ns:
+    elif summary.unprofiled_step_ns:  # Uneven steps cannot be compared with a few others.
         pace += f" ({duration(summary.unprofiled_step_ns)} without the profiler)"
     return [*parts, count(summary.steps, "step") + inferred, pace]
 
@@ -83,7 +83,8 @@ def footnotes(summary: Summary) -> list[str]:
         if shares.to_source:
             note = f"{percent(shares.to_source)} of {time} is attributed to your code."
         else:
-            note = f"No {time} is attributed to your code: use `dltoolkit record`."
+            note = f"No {time} is attributed to your code"
+            note += "." if summary.recorded else ": use `dltoolkit record`."
         if shares.without_launch >= SHOWN_SHARE:
             note += f" {percent(shares.without_launch)} has no recorded launch."
         if (graphs := 1 - shares.without_launch - shares.to_operator) >= SHOWN_SHARE:

@@ -50,6 +50,8 @@ def warm_up(subject: Subject) -> Iterator[Finding]:
         if subject.is_jax
         else "Run a few steps before recording, e.g. schedule(wait=2, warmup=3, active=5)."
     )
+    if subject.recordings:
+        fix = "Record later steps: raise --warmup, or name the step with --step."
     yield from list(_inside_steady_time(subject, fix)) or _slow_start(subject, fix)
 
 

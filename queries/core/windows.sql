@@ -19,7 +19,7 @@
 WITH host AS (
     SELECT trace_id, rank, step, min(start_ns) AS start_ns, max(start_ns + dur_ns) AS end_ns,
         count(*) FILTER (activity IN ('operator', 'runtime')) AS calls,
-        bool_and(activity = 'compile') AS prepares
+        bool_and(activity = 'compile') AS prepares, bool_or(activity = 'compile') AS compiles
     FROM host_spans GROUP BY ALL
 ), device AS (
     -- A first event that sat in the queue was behind work that the file does not hold.
@@ -42,6 +42,9 @@ WITH host AS (
 ), recorded AS (
     -- Where the host runs far ahead, its markers say nothing of the pace.
     SELECT s.*, s.start_ns + s.dur_ns AS end_ns, coalesce(h.calls, 0) AS calls,
+        -- `dltoolkit record` has skipped the warm-up already.
+        s.step >= 2 AND NOT coalesce(compiles, false) AND s.trace_id IN (
+            SELECT trace_id FROM traces WHERE json_exists(metadata, '$.recording.lines')) AS warm,
         row_number() OVER (r ORDER BY s.start_ns) AS place,
         median(work_ns) OVER r > $slow_ratio * median(s.dur_ns) OVER r
             OR max(d.end_ns) OVER r - min(d.start_ns) OVER r
@@ -54,7 +57,7 @@ WITH host AS (
         ON d.trace_id = s.trace_id AND d.rank IS NOT DISTINCT FROM s.rank AND d.step = s.step
     WINDOW r AS (PARTITION BY s.trace_id, s.rank)
 ), marked AS (
-    SELECT trace_id, rank, step, place, if(ahead, 'device', 'host') AS clock,
+    SELECT trace_id, rank, step, place, warm, if(ahead, 'device', 'host') AS clock,
         greatest(start_ns, lag(done_ns) OVER in_order) AS first_ns,
         greatest(end_ns, done_ns) - first_ns AS dur_ns,
         lead(place) OVER in_order IS NULL AND calls * 4 < min(calls) OVER (
@@ -67,7 +70,7 @@ WITH host AS (
             OVER (PARTITION BY trace_id, rank) AS usual_ns,
         max(dur_ns) FILTER (place * 2 > total AND place > 2) OVER (PARTITION BY trace_id, rank)
             AS late_ns,
-        dur_ns > $slow_ratio * usual_ns
+        dur_ns > $slow_ratio * usual_ns AND NOT warm
             AND NOT coalesce(late_ns > 2 * usual_ns AND late_ns * 2 > dur_ns, false)
             OR place = 1 AND dur_ns * 2 < usual_ns AND total > 3 AS unusual
     FROM (SELECT *, count(*) OVER (PARTITION BY trace_id, rank) AS total FROM marked)

@@ -13,7 +13,7 @@
 -- frame_events = "Python frames."
 -- memory_events = "Allocations and frees."
 -- runtime_events = "Runtime calls."
--- unprofiled_ns = "The step with the profiler off, if `dltoolkit record` timed it."
+-- unprofiled_ns = "The step with the profiler off, if `dltoolkit record` timed it and the steps are even."
 -- overhead_ns = "The median step less that. Without it, each count times its cost: an estimate, within a factor of about two."
 
 WITH steady AS (
@@ -28,15 +28,16 @@ WITH steady AS (
     FROM events e JOIN steady s ON s.trace_id = e.trace_id AND s.rank IS NOT DISTINCT FROM e.rank
     WHERE e.start_ns BETWEEN from_ns AND to_ns GROUP BY ALL
 ), per_step AS (
-    SELECT rank_id, run_id, rank, median_ns, (COLUMNS('_events') / p.steps)::BIGINT
+    SELECT rank_id, run_id, rank, median_ns, mean_ns, (COLUMNS('_events') / p.steps)::BIGINT
     FROM counts c JOIN rank_pace p USING (rank_id)
 )
-SELECT * EXCLUDE (rank_id, median_ns),
+SELECT * EXCLUDE (rank_id, median_ns, mean_ns, timed_ns),
+    if(mean_ns BETWEEN 0.85 * median_ns AND 1.15 * median_ns, timed_ns, NULL) AS unprofiled_ns,
     if(unprofiled_ns IS NOT NULL, greatest(median_ns - unprofiled_ns, 0),
         op_events * $op_ns + frame_events * $frame_ns + memory_events * $memory_ns
         + runtime_events * $runtime_ns)::BIGINT AS overhead_ns
 FROM per_step JOIN (
     SELECT rank_id,
-        min(try_cast(metadata ->> '$.recording.unprofiled_step_ns' AS BIGINT)) AS unprofiled_ns
+        min(try_cast(metadata ->> '$.recording.unprofiled_step_ns' AS BIGINT)) AS timed_ns
     FROM steady JOIN traces USING (trace_id) GROUP BY rank_id
 ) USING (rank_id) ORDER BY run_id, rank;

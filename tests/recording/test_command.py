@@ -214,3 +214,50 @@ def test_jax_ranks_and_a_named_step(run, tmp_path):
         assert done.stdout == f"{4**10:e} (4,) {2 * 4**10:e}\n", done.stderr
     counts = "SELECT rank, count(*) FROM steps GROUP BY rank ORDER BY rank"
     assert select(tmp_path / "out", counts) == [(0, 5), (1, 5)]
+
+
+def test_steps_move_on_from_set_up_code(torch, run, tmp_path):
+    source = """
+        import torch
+        weight = torch.ones(4, requires_grad=True)
+        for optimizer, count in ((torch.optim.Adam, 2), (torch.optim.SGD, 60)):
+            optimizer = optimizer([weight], lr=0.1)
+            for _ in range(count):
+                weight.sum().backward()
+                optimizer.step()
+    """
+    assert "5 steps (SGD.step)" in run(source).stderr
+
+
+def test_a_decorated_step_keeps_its_attributes(torch, run):
+    source = """
+        import torch
+        @torch.jit.script
+        def advance(x):
+            return x.cos()
+        for _ in range(20):
+            advance(torch.ones(4))
+        print("cos" in advance.code)
+    """
+    done = run(source, "--step", "advance")
+    assert (done.returncode, done.stdout) == (0, "True\n")
+    assert "5 steps (advance)" in done.stderr
+
+
+def test_a_backward_pass_has_no_line_unless_its_forward_has(torch, run, tmp_path):
+    source = """
+        import torch
+        weight = torch.ones(4, requires_grad=True)
+        def step(rare):
+            if rare:
+                hidden = torch.ones(4).sin().cos().tan().sinh().abs() * weight
+            else:
+                hidden = torch.ones(4) * weight
+            hidden.sum().backward()
+        for number in range(20):
+            step(number == 5)
+    """
+    run(source, "--step", "step")
+    rare = "SELECT source_line FROM ops WHERE step = 5 AND name = 'MulBackward0'"
+    usual = rare.replace("step = 5", "step = 4")
+    assert (select(tmp_path / "out", rare), select(tmp_path / "out", usual)) == ([(None,)], [(8,)])

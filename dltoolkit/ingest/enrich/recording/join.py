@@ -66,7 +66,12 @@ SELECT o.event_id, source, t.module, is_input
 FROM (FROM timed_ops ANTI JOIN timed_calls USING (event_id)) o
 ASOF JOIN (FROM tops WHERE is_op) t
     ON o.pid = t.pid AND o.tid = t.tid AND o.start_ns >= t.start_ns
-WHERE o.start_ns <= t.start_ns + t.dur_ns"""
+WHERE o.start_ns <= t.start_ns + t.dur_ns;
+
+-- Backward passes look alike even where the forward passes differed, so they prove nothing alone.
+UPDATE op_labels SET source = NULL, module = NULL WHERE event_id IN (
+    SELECT b.event_id FROM timed_ops b JOIN op_labels f ON f.event_id = b.forward_id
+    WHERE f.source IS NULL)"""
 
 # The spans in no call, each with the entry of the sequence that comes next. A loader's
 # annotation is in both traces, but a loader that is known by its function's name only in one.
