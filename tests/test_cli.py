@@ -11,6 +11,7 @@ import sys
 
 import polars as pl
 import pytest
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
 from simulator import Simulator
 from support import SAMPLES, cli, event, select, write_trace
 
@@ -62,8 +63,10 @@ def test_ingest_then_query_and_sql(tmp_path):
 def test_export_marks_the_findings_in_the_chosen_steps(tmp_path):
     assert cli("export", SAMPLE, "-o", tmp_path / "t.pftrace", "--steps", "2,4-5").returncode == 0
     assert select(tmp_path / "t.pftrace", "SELECT step FROM steps") == [(2,), (4,), (5,)]
-    marks = "SELECT count(*) FROM events WHERE name = 'Batches are loaded on the training thread'"
-    assert select(tmp_path / "t.pftrace", marks) == [(3,)]
+    packets = Trace.FromString((tmp_path / "t.pftrace").read_bytes()).packet
+    (track,) = (p.track_descriptor.uuid for p in packets if p.track_descriptor.name == "Findings")
+    begins = [p for p in packets if p.track_event.track_uuid == track and p.track_event.type == 1]
+    assert len(begins) == 3 * 2  # In each step, the wait for the batch and then its copy.
 
 
 def test_a_trace_on_standard_input():

@@ -124,7 +124,7 @@ def analyze(
     with output.destination(file) as out, _open(path, run, sides, strict, engine) as opened:
         report = opened.analyze()
         if format_ is ReportFormat.TEXT:
-            print(text.render(report, output.width(), output.wants_colour(out)), file=out)
+            print(text.render(report, output.width(out), output.wants_colour(out)), file=out)
         else:
             print(
                 report.to_json() if format_ is ReportFormat.JSON else report.to_markdown(), file=out
@@ -218,7 +218,11 @@ def explain(
         _print_pairs({found.id: found.summary for found in rules.all_rules().values()})
         return
     paragraphs = f"{rule}: {rules.get(rule).help}".split("\n\n")
-    print("\n\n".join(textwrap.fill(p, output.width(), break_on_hyphens=False) for p in paragraphs))
+    print(
+        "\n\n".join(
+            textwrap.fill(p, output.width(sys.stdout), break_on_hyphens=False) for p in paragraphs
+        )
+    )
 
 
 @app.command()

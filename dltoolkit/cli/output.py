@@ -25,7 +25,9 @@ def warn(warnings: Iterable[str]) -> None:
         complain(printable(warning), "warning")
 
 
-def width() -> int:
+def width(file: IO[str]) -> int:
+    if not file.isatty():
+        return MAX_WIDTH
     return max(40, min(shutil.get_terminal_size((MAX_WIDTH, 24)).columns, MAX_WIDTH))
 
 

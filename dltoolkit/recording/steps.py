@@ -115,12 +115,13 @@ class StepFinder:
         key, is_first = id(callee), not self._called
         if self._anchor is None and not self._is_named:
             if key in self._called:
-                self._anchor, self.name = key, name
+                self._anchor = key
             self._called.add(key)
         self._others[key] += 1
         if self._others[key] > SET_UP_CALLS and not self._is_named:
-            self._anchor, self.name = key, name
+            self._anchor = key
         if key == self._anchor:
+            self.name = self.name if self._is_named else name
             self._others.clear()
         if key == self._anchor or (is_first and not self._is_named):
             self._step(backend)
