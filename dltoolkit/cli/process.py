@@ -5,7 +5,9 @@ import gc
 import os
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's parameters for `mallopt`.
+from dltoolkit.resources import allowed_cores
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # glibc's, for `mallopt`.
 
 
 def tune() -> None:
@@ -22,6 +24,8 @@ def tune() -> None:
             libc = ctypes.CDLL(None)
             libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
             libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+            # What a thread frees in a heap of its own is of no use to the next phase.
+            libc.mallopt(_M_ARENA_MAX, allowed_cores())
 
 
 def skip_teardown() -> None:

@@ -16,14 +16,15 @@ from dltoolkit.database import Connection
 Ints = NDArray[np.signedinteger[Any]]
 Flags = NDArray[np.bool_]
 NONE = -1  # No row, or NULL in a column that is never negative.
-BATCH_ROWS = 1 << 17
+BATCH_ROWS = 1 << 16
 
 
 def take(values: NDArray[Any], rows: Ints, fill: object = NONE) -> NDArray[Any]:
     """`values[rows]`, with `fill` where a row is `NONE`."""
     if not len(values):
         return np.full(len(rows), fill, values.dtype)
-    taken: NDArray[Any] = values[rows]
+    # The method is the faster, but would first copy a column that is broadcast.
+    taken: NDArray[Any] = values.take(rows) if values.flags.c_contiguous else values[rows]
     taken[rows < 0] = fill
     return taken
 

@@ -1,6 +1,6 @@
 """Write a trace's tables as Parquet, in the columns and types that the schema fixes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dltoolkit.ingest.arrays import coded, strings
+from dltoolkit.ingest.arrays import BATCH_ROWS, coded, strings
 from dltoolkit.schema import TABLES
 
 Batch = Mapping[str, pa.Array]
@@ -32,12 +32,26 @@ class Writer:
     folder: Path
     trace_id: str
 
+    def _path(self, table: str) -> Path:
+        return self.folder / f"{table}.parquet"
+
+    def read(self, table: str, columns: list[str]) -> Iterator[Batch]:
+        """Columns of a table that has been written."""
+        return _read(self._path(table), table, columns)
+
+    def rewrite(self, table: str, change: Callable[[Batch], Batch]) -> None:
+        """Pass a written table through `change`, with one batch in memory at a time."""
+        old = self._path(table).rename(self._path(f"old_{table}"))
+        columns = [name for name in TABLES[table].types if name != "trace_id"]
+        self.write(table, map(change, _read(old, table, columns)))
+        old.unlink()
+
     def write(self, table: str, batches: Iterable[Batch]) -> None:
         """Each batch has every column of the table but `trace_id`, and becomes a row group."""
         schema = pa.schema({name: _TYPES[type_] for name, type_ in TABLES[table].types.items()})
         integers = [field.name for field in schema if pa.types.is_signed_integer(field.type)]
         with (
-            (self.folder / f"{table}.parquet").open("wb") as file,
+            self._path(table).open("wb") as file,
             pq.ParquetWriter(
                 file,
                 schema,
@@ -55,6 +69,13 @@ class Writer:
                 columns |= batch
                 arrays = [_as(columns[field.name], field.type) for field in schema]
                 parquet.write_batch(pa.RecordBatch.from_arrays(arrays, schema=schema))
+
+
+def _read(path: Path, table: str, columns: list[str]) -> Iterator[Batch]:
+    text = [name for name in columns if TABLES[table].types[name] == "VARCHAR"]
+    with path.open("rb") as file, pq.ParquetFile(file, read_dictionary=text) as parquet:
+        for batch in parquet.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
+            yield dict(zip(batch.schema.names, batch.columns, strict=True))
 
 
 def _as(column: pa.Array, type_: pa.DataType) -> pa.Array:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dltoolkit.database import Connection, conform, connect, read_parquet
 from dltoolkit.ingest.sidefiles import SideFile
@@ -12,6 +13,9 @@ from dltoolkit.ingest.stage import Options
 from dltoolkit.ingest.trace import Identity
 from dltoolkit.resources import Resources
 from dltoolkit.schema import TABLES
+
+if TYPE_CHECKING:
+    from dltoolkit.ingest.writer import Writer
 
 
 @dataclass(frozen=True)
@@ -26,14 +30,18 @@ class Linked:
         """A table expression that reads one trace's table."""
         return read_parquet([self.folder / trace_id / f"{name}.parquet"])
 
+    def writer(self, trace_id: str) -> "Writer":
+        from dltoolkit.ingest.writer import Writer
+
+        return Writer(self.folder / trace_id, trace_id)
+
     def replace(self, db: Connection, trace_id: str, name: str, select: str) -> None:
         """Write one trace's table anew. The SELECT may read the old one."""
         from dltoolkit.ingest.link.tables import staged
-        from dltoolkit.ingest.writer import Writer
 
         types = {k: type_ for k, type_ in TABLES[name].types.items() if k != "trace_id"}
         db.execute(f"CREATE OR REPLACE TABLE replacement AS {conform(db, select, types)}")
-        Writer(self.folder / trace_id, trace_id).write(name, staged(db, "replacement"))
+        self.writer(trace_id).write(name, staged(db, "replacement"))
 
 
 @contextlib.contextmanager

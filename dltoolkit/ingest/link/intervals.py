@@ -17,10 +17,10 @@ def find_parents(first: Flags, end: Ints, need: Ints) -> Ints:
     end = np.append(end, FOREVER)  # At index NONE, where every search stops.
     parent = np.arange(-1, len(need) - 1, dtype=np.int32)
     parent[first] = NONE
-    todo = np.flatnonzero(end[parent] < need)
+    todo = np.flatnonzero(end.take(parent) < need)
     while len(todo):
-        parent[todo] = guess = parent[parent[todo]]
-        todo = todo[end[guess] < need[todo]]
+        parent[todo] = guess = parent.take(parent.take(todo))
+        todo = todo[end.take(guess) < need.take(todo)]
     return parent
 
 

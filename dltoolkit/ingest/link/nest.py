@@ -22,24 +22,35 @@ class Tree:
 
 
 def nest(slices: Slices) -> Tree:
-    start, end = slices.start_ns, slices.end_ns
-    dur = end - start
-    # Start and duration are rounded apart, so a child may outlast its parent by one unit.
-    tolerance_ns = 1 if (end[:1000] % 1000).any() or (end % 1000).any() else 1000
-    # A runtime call is timed by another clock than the operators: it belongs where it starts.
-    need = np.where(slices.have("kind", "runtime"), 0, dur - np.minimum(tolerance_ns, dur >> 1))
-    first = np.diff(slices.track, prepend=NONE) != 0
-    parent = find_parents(first, end, start + np.maximum(need, 1))
-
-    inner = np.zeros(len(slices) + 1, np.int64)
-    np.add.at(inner, parent, dur)
+    parent = _parents(slices)
     op = nearest(parent, slices.have("kind", "op"))
     top = outermost(parent, slices.have("primitive"))
     return Tree(
         parent=parent,
-        self_ns=np.where(slices.dur_ns == NONE, NONE, np.clip(dur - inner[:-1], 0, dur)),
+        self_ns=_self_ns(slices, parent),
         op=op,
         top_op=np.where(top == NONE, op, top),
         top_level=take(top, parent) == NONE,
         region=outermost(parent, slices.have("activity", "input", "compile", "profiler")),
     )
+
+
+def _parents(slices: Slices) -> Ints:
+    start, end = slices.start_ns, slices.end_ns
+    # Start and duration are rounded apart, so a child may outlast its parent by one unit.
+    tolerance_ns = 1 if (end[:1000] % 1000).any() or (end % 1000).any() else 1000
+    need = end - start
+    need -= np.minimum(tolerance_ns, need >> 1)
+    # A runtime call is timed by another clock than the operators: it belongs where it starts.
+    need[slices.have("kind", "runtime") | (need < 1)] = 1
+    need += start
+    return find_parents(np.diff(slices.track, prepend=NONE) != 0, end, need)
+
+
+def _self_ns(slices: Slices, parent: Ints) -> Ints:
+    dur = np.maximum(slices.dur_ns, 0)
+    own = np.append(dur, 0)  # The last stands for the parent `NONE`.
+    np.subtract.at(own, parent, dur)
+    self_ns: Ints = np.clip(own[:-1], 0, dur, out=own[:-1])
+    self_ns[slices.dur_ns == NONE] = NONE
+    return self_ns

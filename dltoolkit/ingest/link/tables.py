@@ -41,7 +41,7 @@ def events(db: Connection, s: Slices, tree: Tree) -> Iterator[Batch]:
     row_of = np.empty(s.event_id.max(initial=0) + 1, np.int32)
     row_of[s.event_id] = np.arange(len(s), dtype=np.int32)
     for batch in staged(db, "(SELECT event_id, category, args FROM raw_slices)"):
-        rows = row_of[from_arrow(batch["event_id"])]
+        rows = row_of.take(from_arrow(batch["event_id"])).astype(np.intp)
         yield (
             batch
             | _event(s, rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dltoolkit.database import Row, literal
 from dltoolkit.ingest.enrich.jit.workspace import ATTRIBUTED, Workspace, select_rows
@@ -73,12 +73,8 @@ def write_fusions(work: Workspace, fusions: Sequence[Fusion], events: str) -> No
             for o in fusion.origins or (Origin(),)
         ],
     )
-    owners = [
-        {"fusion_id": number} | owner
-        for number, fusion in enumerate(fusions)
-        if (owner := _owner(fusion))
-    ]
-    if owners:
+    owners = [_owner(fusion) for fusion in fusions]
+    if any(owners):
         _attribute(work, owners)
 
 
@@ -101,7 +97,6 @@ def _owner(fusion: Fusion) -> Row:
 
 
 _OWNER = {
-    "fusion_id": "INTEGER",
     "phase": "VARCHAR",
     "module": "VARCHAR",
     "source_file": "VARCHAR",
@@ -109,29 +104,31 @@ _OWNER = {
     "source_function": "VARCHAR",
     "source_exact": "BOOLEAN",
 }
-_CHANGES = {
-    "phase": "if(coalesce(t.phase, 'forward') = 'forward', coalesce(c.phase, t.phase), t.phase)",
-    **{
-        name: f"if(c.source_file IS NULL, t.{name}, c.{name})"
-        for name in _OWNER
-        if name.startswith("source_")
-    },
-}
 
 
 def _attribute(work: Workspace, owners: list[Row]) -> None:
+    """`owners` has an entry, perhaps empty, for each fusion."""
+    owned = [number for number, owner in enumerate(owners) if owner]
     work.define(
-        "owners",
-        f"FROM {work['compiled_events']} JOIN ({select_rows(owners, _OWNER)}) USING (fusion_id)",
+        "owned",
+        f"SELECT event_id, fusion_id FROM {work['compiled_events']} "
+        f"WHERE fusion_id IN (SELECT unnest({literal(owned)}))",
     )
     # A compiler's paths start at the module around the call. A model is named by its class, which
     # is left out of its modules' paths unless there are several.
     around = work.rows(
-        f"SELECT DISTINCT module FROM {work['ops']} SEMI JOIN owners USING (event_id) "
+        f"SELECT DISTINCT module FROM {work['ops']} SEMI JOIN owned USING (event_id) "
         "WHERE regexp_full_match(module, '[A-Z][^.]*')"
     )
-    root = literal(around[0]["module"] if len(around) == 1 else None)
-    path = f"if(c.module IS NULL, t.module, concat_ws('.', nullif(t.module, {root}), c.module))"
-    for table in ATTRIBUTED:
-        if work.rows(f"SELECT 1 FROM {work[table]} SEMI JOIN owners USING (event_id) LIMIT 1"):
-            work.update(table, _CHANGES | {"module": path}, "FROM owners")
+    root = around[0]["module"] if len(around) == 1 else None
+    storable = work.rows(select_rows(owners, _OWNER))  # Even if a damaged file gave the values.
+
+    def change(column: str, old: Any, fusion_id: int) -> Any:
+        new = storable[fusion_id][column]
+        if column not in owners[fusion_id] or (column == "phase" and old not in (None, "forward")):
+            return old
+        if column == "module" and old not in (None, root):
+            return f"{old}.{new}"
+        return new
+
+    work.amend(ATTRIBUTED, "owned", {column for owner in owners for column in owner}, change)

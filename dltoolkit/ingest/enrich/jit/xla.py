@@ -9,24 +9,30 @@ from dltoolkit.ingest.enrich.jit.workspace import Workspace, select_rows
 from dltoolkit.ingest.enrich.jit.xla_compiles import write_compilations
 from dltoolkit.ingest.xplane.messages import text
 
+_SITE = ("program_id", "program", "op")
+
 
 def resolve(work: Workspace) -> None:
     programs = _programs(work)
     user_files = work.user_files(file for program in programs.values() for file in program.files)
     work.define(
         "members",
-        f"""SELECT *, dense_rank() OVER (ORDER BY program_id, program, op) AS site FROM (
-            SELECT event_id, op, args ->> 'hlo_module' AS program,
-                try_cast(args ->> 'program_id' AS HUGEINT) AS program_id
+        f"""SELECT event_id, op, a[1] AS program, try_cast(a[2] AS HUGEINT) AS program_id FROM (
+            SELECT event_id, op, args ->> ['hlo_module', 'program_id'] AS a
             FROM (SELECT event_id, name AS op FROM {work["ops"]}
                 UNION ALL SELECT event_id, op FROM {work["device_events"]} WHERE op IS NOT NULL)
             JOIN {work["events"]} USING (event_id))
         WHERE program IS NOT NULL OR program_id IS NOT NULL""",
     )
+    work.define(
+        "sites",
+        "SELECT *, row_number() OVER (ORDER BY program_id, program, op) AS site "
+        "FROM (SELECT DISTINCT program_id, program, op FROM members)",
+    )
     fusions: list[Fusion] = []
     links = []
     lined: dict[int, bool] = {}
-    for site in work.rows("SELECT DISTINCT * EXCLUDE (event_id) FROM members ORDER BY site"):
+    for site in work.rows("FROM sites ORDER BY site"):
         number = site["program_id"]
         program = programs.get(number % (1 << 64)) if number is not None else None
         link = {"site": site["site"], "region": program.name if program else site["program"]}
@@ -38,7 +44,10 @@ def resolve(work: Workspace) -> None:
             fusions.append(Fusion(site["op"], program.name, origins))
         links.append(link)
     linked = select_rows(links, {"site": "BIGINT", "region": "VARCHAR", "fusion_id": "INTEGER"})
-    write_fusions(work, fusions, f"FROM members JOIN ({linked}) USING (site)")
+    events = f"""SELECT event_id, region, fusion_id
+        FROM members m JOIN (FROM sites JOIN ({linked}) USING (site)) s
+        ON {" AND ".join(f"m.{c} IS NOT DISTINCT FROM s.{c}" for c in _SITE)}"""
+    write_fusions(work, fusions, events)
     write_compilations(work, list(programs.values()), user_files)
 
 
