@@ -28,7 +28,12 @@ _TIME: Columns = {
     "start_ns": ("BIGINT", "Start on the file's own clock; add `traces.base_ns` for wall time."),
     "dur_ns": ("BIGINT", "Duration: 0 for an instant, NULL if it never ended."),
 }
-_SELF: Columns = {"self_ns": ("BIGINT", "Duration less that of direct children, at least 0.")}
+_SELF: Columns = {
+    "self_ns": (
+        "BIGINT",
+        "Duration less that of direct children (of an HLO op: HLO ops), at least 0.",
+    )
+}
 _NAME: Columns = {"name": ("VARCHAR", "Name as recorded.")}
 _OPERATOR: Columns = {
     "op": ("VARCHAR", "Innermost operator around the call, or the HLO op; NULL if none."),

@@ -189,3 +189,15 @@ def test_the_sample_recording_is_told_to_read_ahead():
         finding = run.analyze().findings[0]
     assert finding.rule == "input-stall"
     assert (finding.source.file, finding.source.line) == ("jax_heat_equation.py", line)
+
+
+def test_an_operator_that_uses_the_pool_lasts_until_its_end_mark(read):
+    caller = [
+        event("dot", 100, 50, hlo_op="dot"),
+        event("ThunkExecutor::Execute (wait for completion)", 160, 700),
+        event("tanh", 1000, 100, hlo_op="tanh"),
+        event("end: tanh", 1099, 1),
+    ]
+    run = read(space(host(Line("python", caller), Line("pool", [event("end: dot", 900, 1)]))))
+    found = run.sql("SELECT name, dur_ns // 1000, self_ns // 1000 FROM ops ORDER BY name")
+    assert found.rows() == [("dot", 800, 800), ("tanh", 100, 100)]

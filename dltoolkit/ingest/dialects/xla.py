@@ -76,6 +76,10 @@ QUALIFY start_ns < max(start_ns + dur_ns) OVER (
     ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"""
 
 _NAMES = rf"""
+CREATE TABLE xla_seen AS
+SELECT name, min(start_ns + dur_ns) AS first_end_ns, max(start_ns) AS last_start_ns,
+    avg(start_ns + dur_ns) AS mean_end_ns
+FROM raw_slices GROUP BY name;
 CREATE TABLE xla_names AS
 SELECT * FROM (
     SELECT name, first_end_ns, last_start_ns, CASE
@@ -90,9 +94,19 @@ SELECT * FROM (
         WHEN regexp_full_match(name, {_COMPILE}) OR regexp_full_match(name, {_INPUT})
             OR regexp_matches(name, {literal(INPUT_NAME)}) THEN 'region'
         END AS role
-    FROM (SELECT name, min(start_ns + dur_ns) AS first_end_ns, max(start_ns) AS last_start_ns
-          FROM raw_slices GROUP BY name))
+    FROM xla_seen)
 WHERE role IS NOT NULL"""
+
+# An operator that hands its work to the CPU's thread pool returns at once. It lasts until its
+# `end:` mark, which for the others lies inside the event.
+_ASYNCHRONOUS = """
+SELECT list(o.name) FROM xla_seen o JOIN xla_seen e ON e.name = 'end: ' || o.name
+WHERE e.mean_end_ns > o.mean_end_ns + 2000"""
+_LATE_ENDS = """
+CREATE TABLE xla_late_ends AS
+SELECT event_id, lead(start_ns) OVER w - start_ns AS whole_ns FROM raw_slices WHERE name IN {}
+WINDOW w AS (PARTITION BY pid, replace(name, 'end: ', '') ORDER BY start_ns, event_id)
+QUALIFY lead(name) OVER w = 'end: ' || name AND whole_ns > dur_ns"""
 
 
 def _matches(stage: Stage) -> bool:
@@ -115,6 +129,11 @@ def _fields(stage: Stage) -> str:
     _warn_if_capped(stage)
     for statement in (_LINES, _NAMES, _REPEATS):
         stage.db.execute(statement)
+    slices = "raw_slices"
+    if late := scalar(stage.db, _ASYNCHRONOUS):
+        stage.db.execute(_LATE_ENDS.format(literal([*late, *(f"end: {name}" for name in late)])))
+        slices = """(SELECT raw_slices.* REPLACE (coalesce(whole_ns, dur_ns) AS dur_ns)
+            FROM raw_slices LEFT JOIN xla_late_ends USING (event_id))"""
     has_args = _any(*(f'"{key}"' for key in _ARGS))  # Cheaper than parsing those that have none.
     has_device = scalar(stage.db, "SELECT bool_or(line IN ('stream', 'tpu')) FROM xla_lines")
     started, stopped = (
@@ -126,7 +145,7 @@ def _fields(stage: Stage) -> str:
         SELECT s.*, l.line, l.device, l.stream, n.role, r.event_id IS NOT NULL AS repeat,
             json_transform(if(regexp_matches(args, {has_args}),
                 args, NULL), {literal(json.dumps(_ARGS))}) AS a
-        FROM raw_slices s LEFT JOIN xla_lines l USING (pid, tid) LEFT JOIN xla_names n USING (name)
+        FROM {slices} s LEFT JOIN xla_lines l USING (pid, tid) LEFT JOIN xla_names n USING (name)
             LEFT JOIN xla_repeats r USING (event_id)
     ), kinds AS (
         SELECT *, CASE

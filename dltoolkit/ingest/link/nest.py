@@ -48,6 +48,9 @@ def _parents(slices: Slices) -> Ints:
 
 
 def _self_ns(slices: Slices, parent: Ints) -> Ints:
+    # What the runtime notes inside an HLO op, such as a wait for its pool, is the op's own time.
+    if (dispatched := slices.dispatched).any():
+        parent = np.where(take(dispatched, parent, False) & ~dispatched, NONE, parent)
     dur = np.maximum(slices.dur_ns, 0)
     own = np.append(dur, 0)  # The last stands for the parent `NONE`.
     np.subtract.at(own, parent, dur)
