@@ -52,6 +52,8 @@ def ingest_trace(
         ):
             # NumPy and Arrow load while DuckDB parses, which needs neither them nor the GIL.
             loading = background.submit(importlib.import_module, "dltoolkit.ingest.link")
+            for module in ("pyarrow.compute", "numpy.ma"):  # They load these on first use.
+                background.submit(importlib.import_module, module)
             stage = Stage(file.label, db, Path(scratch), resources, options)
             with open_source(file.path, advance) as source:
                 _read(file, source, stage)
