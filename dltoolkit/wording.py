@@ -53,6 +53,7 @@ def ranges(numbers: list[int]) -> str:
 def short_name(name: str, limit: int = 60) -> str:
     """An operator or kernel name without the parts that say nothing to its user."""
     name = name.removeprefix("autograd::engine::evaluate_function: ").removeprefix("void ")
+    name = re.sub(r"^## Call CompiledFxGraph (\w{0,8}).*", r"compiled graph \1", name)
     name = re.sub(r"^<built-in (?:function|method) (\w+).*", r"\1()", name)
     name = re.sub(r"^(.*)\(\d+\): (\S+)$", r"\2 (\1)", name)
     if len(name) > limit:

@@ -15,7 +15,7 @@ _CAUSES = {
     "compile": ("compiling", "while code is compiled"),
     "driver": ("slow driver calls", "during slow calls to the driver"),
     "cpu": ("CPU operators", "while operators run on the CPU"),
-    "python": ("Python", "while Python code runs outside any operator"),
+    "python": ("Python", "while host code runs outside any operator"),
     "unexplained": ("unexplained", "while the host does something that was not recorded"),
     "queued": ("queue delay", "between kernels that were already launched"),
     "other-device": ("other device", "waiting for another device of the process"),
