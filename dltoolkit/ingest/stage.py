@@ -1,12 +1,13 @@
 """What a reader hands to linking: a file's records, still in the producer's vocabulary."""
 
 import itertools
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dltoolkit.database import Connection, conform, empty, literal, read_parquet
+from dltoolkit.database import Connection, conform, empty
 from dltoolkit.errors import ForeignFileError, TraceError
 from dltoolkit.resources import Resources
 
@@ -54,6 +55,12 @@ class Header:
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
+def natural(value: object, bits: int) -> int | None:
+    """A header's value as a whole number that fits so many bits; None if it is anything else."""
+    text = str(value)
+    return int(text) if re.fullmatch("[0-9]{1,20}", text) and int(text) < 1 << bits else None
+
+
 class Stage:
     """One file's records, as the `STAGED` views of a private database."""
 
@@ -69,7 +76,6 @@ class Stage:
         self.warnings: list[str] = []
         self.cut_off = False  # The file's end is lost. Readers set this.
         self._selects: dict[str, list[str]] = defaultdict(list)
-        self._batches: dict[str, list[Path]] = defaultdict(list)
         self._numbers = itertools.count()
 
     def warn(self, message: str) -> None:
@@ -95,20 +101,9 @@ class Stage:
         """Add the rows of a SELECT. It runs each time that the table is read."""
         self._selects[table].append(conform(self.db, select, STAGED[table]))
 
-    def add_batch(self, table: str, batch: Any) -> None:
-        """Add an Arrow table, through disk. A table's batches must have the same columns."""
-        self.db.register("batch", batch)
-        path = self.scratch_file(".parquet")
-        select = conform(self.db, "FROM batch", STAGED[table])
-        self.db.execute(f"COPY ({select}) TO {literal(path)} (FORMAT parquet)")
-        self.db.unregister("batch")
-        self._batches[table].append(path)
-
     def publish(self) -> None:
         """Define the views from what has been added so far."""
         for table, types in STAGED.items():
-            selects = list(self._selects[table])
-            if self._batches[table]:
-                selects.append(f"FROM {read_parquet(self._batches[table])}")
+            selects = self._selects[table]
             union = " UNION ALL ".join(f"({select})" for select in selects) or empty(types)
             self.db.execute(f"CREATE OR REPLACE VIEW {table} AS {union}")

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from dltoolkit.database import literal
-from dltoolkit.ingest.stage import Header, Stage
+from dltoolkit.ingest.stage import Header, Stage, natural
 
 
 def read_header(metadata: dict[str, Any], stage: Stage) -> None:
@@ -12,9 +12,9 @@ def read_header(metadata: dict[str, Any], stage: Stage) -> None:
     if not isinstance(distributed, dict):
         distributed = {}
     stage.header = Header(
-        rank=_natural(distributed.get("rank"), bits=31),
-        world_size=_natural(distributed.get("world_size"), bits=31),
-        base_ns=_natural(metadata.get("baseTimeNanoseconds"), bits=63),
+        rank=natural(distributed.get("rank"), bits=31),
+        world_size=natural(distributed.get("world_size"), bits=31),
+        base_ns=natural(metadata.get("baseTimeNanoseconds"), bits=63),
         metadata=metadata,
     )
     devices = metadata.get("deviceProperties", metadata.get("computeProperties"))
@@ -25,8 +25,3 @@ def read_header(metadata: dict[str, Any], stage: Stage) -> None:
                     nullif(trim(value ->> 'name'), '') AS name, value AS properties
                 FROM json_each({literal(json.dumps(devices))})""",
         )
-
-
-def _natural(value: object, bits: int) -> int | None:
-    text = str(value)
-    return int(text) if text.isdecimal() and len(text) < 20 and int(text) < 1 << bits else None

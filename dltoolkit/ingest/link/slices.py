@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dltoolkit.database import conform, literal
-from dltoolkit.ingest.arrays import NONE, Flags, Ints, from_arrow, stream, to_arrow
+from dltoolkit.ingest.arrays import NONE, Flags, Ints, from_arrow, load_table, stream, to_arrow
 from dltoolkit.ingest.dialects.base import FIELDS, LABELS, Dialect
 from dltoolkit.ingest.link.dictionary import Dictionary, Distinct
 from dltoolkit.ingest.link.intervals import pack
@@ -156,9 +156,7 @@ def _at_least_one(stage: Stage, select: str) -> Iterator[pa.RecordBatch]:
 def _labels(stage: Stage, dialect: Dialect, names: pa.Table) -> pa.Table:
     db = stage.db
     numbered = names.append_column("label_id", to_arrow(np.arange(names.num_rows, dtype=np.int32)))
-    # A bare stream spares DuckDB the import of pyarrow's dataset module.
-    db.register("name_stream", numbered.__arrow_c_stream__())
-    db.execute("CREATE TABLE names AS FROM name_stream")
+    load_table(db, "names", numbered)
     labels = conform(db, dialect.labels(stage), LABELS)
     return db.sql(
         f"""SELECT n.kind, n.name, n.op, n.device, n.stream, coalesce(n.step, l.step) AS step,

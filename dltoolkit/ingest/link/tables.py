@@ -13,6 +13,7 @@ from dltoolkit.ingest.arrays import (
     Ints,
     coded,
     from_arrow,
+    load_table,
     nullable,
     stream,
     strings,
@@ -170,8 +171,7 @@ def steps(by_rank: Steps) -> Iterator[Batch]:
 
 def threads(db: Connection, s: Slices, roles: Ints) -> Iterator[Batch]:
     tracks = s.tracks.table.append_column("role", _words(roles, ROLES).dictionary_decode())
-    db.register("track_stream", tracks.__arrow_c_stream__())
-    db.execute("CREATE TABLE tracks AS FROM track_stream")
+    load_table(db, "tracks", tracks)
     return staged(db, "tracks LEFT JOIN raw_threads USING (pid, tid) ORDER BY pid, tid")
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
-import pyarrow as pa
 
-from dltoolkit.database import Connection, literal, read_parquet, scalar
+from dltoolkit.database import literal, read_parquet, scalar
+from dltoolkit.ingest.arrays import load_table
 from dltoolkit.ingest.perfetto.clocks import REALTIME
 from dltoolkit.ingest.perfetto.header import stage_header
 from dltoolkit.ingest.perfetto.native import Decoded
@@ -76,8 +76,8 @@ _COUNTERS = "SELECT pid, lane_name AS name, ts AS ts_ns, value FROM samples JOIN
 def stage_tables(decoded: Decoded, stage: Stage) -> None:
     db = stage.db
     stage_header(decoded.metadata, stage)
-    _load(db, "lanes", decoded.tracks.table())
-    _load(db, "places", decoded.tracks.places.table())
+    load_table(db, "lanes", decoded.tracks.table())
+    load_table(db, "places", decoded.tracks.places.table())
     _convert_clocks(decoded, stage)
     with _bounded(stage):
         _write(stage, "pairs", _PAIRS.format(pairs=select_pairs(stage, decoded.pairing)))
@@ -144,11 +144,6 @@ def _bounded(stage: Stage) -> Iterator[None]:
 
 def _full_memory(stage: Stage) -> str:
     return f"SET memory_limit = '{stage.resources.memory_bytes}B'"
-
-
-def _load(db: Connection, name: str, table: pa.Table) -> None:
-    db.register(f"{name}_stream", table.__arrow_c_stream__())
-    db.execute(f"CREATE TABLE {name} AS FROM {name}_stream")
 
 
 def _write(stage: Stage, name: str, select: str) -> None:

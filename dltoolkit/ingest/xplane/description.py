@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dltoolkit.database import literal
 from dltoolkit.ingest.arrays import strings, to_arrow
-from dltoolkit.ingest.stage import Header, Stage
+from dltoolkit.ingest.stage import Header, Stage, natural
 from dltoolkit.ingest.xplane import messages
 from dltoolkit.ingest.xplane.layout import Layout
 from dltoolkit.ingest.xplane.metadata import Metadata
@@ -19,11 +19,6 @@ from dltoolkit.ingest.xplane.stats import find_bytes
 ENVIRONMENT = "Task Environment"
 PROGRAMS = "/host:metadata"
 _TEXTS = {"hostnames": messages.HOSTNAMES, "errors": messages.ERRORS, "warnings": messages.WARNINGS}
-
-
-def natural(value: object, bits: int) -> int | None:
-    text = str(value)
-    return int(text) if re.fullmatch("[0-9]{1,20}", text) and int(text) < 1 << bits else None
 
 
 def make_header(layout: Layout, properties: dict[str, dict[str, Any]]) -> Header:

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from dltoolkit.database import read_parquet
 from dltoolkit.ingest.arrays import strings, to_arrow
 from dltoolkit.ingest.source import Source
-from dltoolkit.ingest.stage import Stage
+from dltoolkit.ingest.stage import Stage, natural
 from dltoolkit.ingest.xplane import damage, description, messages
 from dltoolkit.ingest.xplane.events import Events, write_parquet
 from dltoolkit.ingest.xplane.layout import CHUNK_BYTES, Layout, Plane, find_layout, read_span
@@ -102,7 +102,7 @@ def _parses(field: bytes) -> bool:
 
 def _pid(metadata: Metadata, layout: Layout) -> int:
     """The process's own id if it is stated. Other planes get one from their host and name."""
-    stated = description.natural(metadata.properties.get("process_id"), bits=31)
+    stated = natural(metadata.properties.get("process_id"), bits=31)
     if stated is not None and metadata.name == HOST_THREADS:
         return stated
     label = repr((layout.texts.get(messages.HOSTNAMES), metadata.name))
@@ -110,7 +110,7 @@ def _pid(metadata: Metadata, layout: Layout) -> int:
 
 
 def _add_rows(table: str, batch: pa.RecordBatch, stage: Stage) -> None:
-    """As `Stage.add_batch`, but without making DuckDB import pyarrow's dataset module."""
+    """Stage a small table, through a scratch file."""
     path = stage.scratch_file(".parquet")
     write_parquet(path, batch.schema, [batch])
     stage.add_select(table, f"FROM {read_parquet([path])}")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dltoolkit.database import Connection, literal, rows
-from dltoolkit.ingest.arrays import from_arrow, nullable, to_arrow
+from dltoolkit.ingest.arrays import from_arrow, load_table, nullable, to_arrow
 from dltoolkit.ingest.enrich.recording.align import align
 
 # The tables with attribution besides `host_spans`, and the call whose label a row takes.
@@ -183,5 +183,4 @@ def _align(db: Connection) -> None:
         "members": {"place": to_arrow(result.member), "grp": to_arrow(result.member_group)},
     }
     for name, columns in tables.items():
-        db.register(f"{name}_stream", pa.table(columns).__arrow_c_stream__())
-        db.execute(f"CREATE TABLE {name} AS FROM {name}_stream")
+        load_table(db, name, pa.table(columns))
