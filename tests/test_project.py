@@ -1,6 +1,8 @@
 """The code's layers, the generated docs and the samples."""
 
 import ast
+import functools
+import graphlib
 import gzip
 import re
 import runpy
@@ -45,8 +47,13 @@ INGEST_LAYERS = [
 ]
 
 
+@functools.cache
+def parsed(path):
+    return list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+
+
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in parsed(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -65,6 +72,30 @@ def test_imports_point_one_way(package, layers):
             if name.startswith(f"{package}."):
                 other = name.removeprefix(f"{package}.").partition(".")[0]
                 assert other == own or level[other] > level[own], f"{path} imports {name}"
+
+
+@functools.cache
+def import_graph():
+    """The modules of the package that each one imports."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in ROOT.glob("dltoolkit/**/*.py")
+    }
+    return {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)}
+        & paths.keys()
+        for module, path in paths.items()
+    }
+
+
+def test_no_modules_import_each_other():
+    graphlib.TopologicalSorter(import_graph()).prepare()
+
+
+def test_nothing_imports_a_rule():
+    """So a rule comes and goes with its file."""
+    modules = {rule.judge.__module__ for rule in rules.all_rules().values()}
+    assert not {module for module, named in import_graph().items() if named & modules}
 
 
 @pytest.mark.parametrize(

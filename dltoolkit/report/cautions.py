@@ -91,7 +91,7 @@ def _outside_steps(subject: Subject) -> Iterator[str]:
 
 
 def _missing_ranks(subject: Subject) -> Iterator[str]:
-    world = max(trace["world_size"] or 0 for trace in subject.traces)
+    world = subject.world_size
     present = sorted({row["rank"] for row in subject.coverage} - {None})
     if present and len(present) < world:
         which = f"rank {present[0]}" if len(present) == 1 else f"ranks {ranges(present)}"

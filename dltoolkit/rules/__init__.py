@@ -9,9 +9,8 @@ from dltoolkit.errors import QueryError, suggest
 from dltoolkit.findings import Finding, Skipped
 from dltoolkit.rules.base import MissingEvidenceError, Rule
 from dltoolkit.rules.shared.gains import Outlook, replayed
-from dltoolkit.rules.straggler import told_once
+from dltoolkit.rules.shared.overlap import told_once, without_moot
 from dltoolkit.rules.subject import Subject
-from dltoolkit.rules.unused_tensor import without_moot
 
 
 @cache

@@ -4,8 +4,8 @@ from dltoolkit.analyses.replay.changes import HideCopies
 from dltoolkit.database import literal
 from dltoolkit.findings import Finding
 from dltoolkit.rules.base import rule, with_remedy
-from dltoolkit.rules.device_round_trip import explains
 from dltoolkit.rules.shared.blocking import costly_waits
+from dltoolkit.rules.shared.movement import is_round_trips
 from dltoolkit.rules.subject import Subject, main_source
 from dltoolkit.wording import duration, size
 
@@ -37,7 +37,7 @@ def blocking_copy(subject: Subject) -> Iterator[Finding]:
         return
     top = waits.sites[0]
     copied = sum(site["bytes_per_step"] or 0 for site in waits.sites)
-    if explains(subject, waits.saving.rank, copied):
+    if is_round_trips(subject, waits.saving.rank, copied):
         return
     if top["direction"] == "DtoH":
         title = "Copying results to the CPU stops the step"

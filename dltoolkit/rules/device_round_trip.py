@@ -5,8 +5,6 @@ from dltoolkit.rules.base import needs_device, rule
 from dltoolkit.rules.shared import movement
 from dltoolkit.rules.subject import Subject
 
-_KINDS = ("transfer undone", "transfer repeated")
-
 
 @rule("device-round-trip")
 def device_round_trip(subject: Subject) -> Iterator[Finding]:
@@ -26,16 +24,8 @@ def device_round_trip(subject: Subject) -> Iterator[Finding]:
     them in the middle of a step; those could be different data.
     """
     if needs_device(subject):
-        for kind, describe in zip(_KINDS, (_undone, _repeated), strict=True):
+        for kind, describe in zip(movement.TRANSFERS, (_undone, _repeated), strict=True):
             yield from movement.report(subject, movement.sites(subject, kind), describe)
-
-
-def explains(subject: Subject, rank: int | None, copied_bytes: int) -> bool:
-    """Whether this rule reports most of the bytes that a rank copies in a step."""
-    by_kind = (movement.sites(subject, kind) for kind in _KINDS)
-    reported = [row for rows in by_kind if movement.is_large(subject, rows) for row in rows]
-    # A copy counts twice there, as a read and a write.
-    return 0 < copied_bytes < sum(row["avoided_bytes"] for row in reported if row["rank"] == rank)
 
 
 def _undone(found: movement.Found) -> tuple[str, str, str]:

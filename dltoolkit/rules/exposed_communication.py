@@ -70,7 +70,7 @@ def exposed_communication(subject: Subject) -> Iterator[Finding]:
     if names := list(totals(sites, "name")):
         detail += f", mostly {short_name(names[0])}"
     detail += "."
-    if len(subject.paces) < max(trace["world_size"] or 0 for trace in subject.traces):
+    if len(subject.paces) < subject.world_size:
         detail += " Some of that may be waiting for a rank whose trace is not here."
 
     if subject.is_jax:

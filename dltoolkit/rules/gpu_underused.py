@@ -43,7 +43,7 @@ def gpu_underused(subject: Subject) -> Iterator[Finding]:
         (row["work_ns"] or 0) > MAX_KERNEL_NS * row["kernels_per_step"] for row in work
     ):
         return
-    modelled.need_models(subject)
+    modelled.needs_models(subject)
     if not (ranks := subject.catalog.rows(_EVIDENCE)):
         raise MissingEvidenceError(
             "most kernels have no FLOP model", "Custom operators and device graphs get none."

@@ -1,14 +1,11 @@
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 
 from dltoolkit.analyses.replay.changes import EvenRanks
 from dltoolkit.findings import Finding
-from dltoolkit.rules.base import Rule, rule, with_remedy
-from dltoolkit.rules.shared.lateness import COMMUNICATION, Lateness, lateness
+from dltoolkit.rules.base import rule, with_remedy
+from dltoolkit.rules.shared.lateness import COMMUNICATION, lateness
 from dltoolkit.rules.subject import Subject
 from dltoolkit.wording import count, duration
-
-WIDER_RATIO = 1.25  # A fix that gains this much more than evening out helps every rank.
 
 _SHARE_OUT = "Give each rank the same amount of work: equal batches, of samples of like size."
 _NODE = "Check the node for throttling (nvidia-smi -q -d PERFORMANCE) and for other processes."
@@ -82,7 +79,7 @@ def straggler(subject: Subject) -> Iterator[Finding]:
         detail += f" {doing}, above all in {reason.name}." if reason.name else f" {doing}."
     else:
         detail += " No single cause in the trace explains why."
-    if len(subject.paces) < max(trace["world_size"] or 0 for trace in subject.traces):
+    if len(subject.paces) < subject.world_size:
         detail += " A rank whose trace is not here may be later still."
     finding = Finding(
         title=title,
@@ -96,36 +93,3 @@ def straggler(subject: Subject) -> Iterator[Finding]:
         query=late.query,
     )
     yield with_remedy(finding, EvenRanks())
-
-
-def told_once(
-    subject: Subject, rules: Mapping[str, Rule], findings: list[Finding]
-) -> list[Finding]:
-    """The findings, with a late rank and the rule for its cause joined into one.
-
-    If the cause holds up only that rank, `straggler` stays and takes the other's fix. If removing
-    it gains clearly more, all ranks suffer from it, and the other stays and names the late rank.
-    """
-    own = next((finding for finding in findings if finding.rule == straggler.id), None)
-    late = lateness(subject)
-    if not late or not late.reason:
-        return findings
-    cause = late.reason.cause
-    same = [f for f in findings if f.saving_ns and cause in rules[f.rule].causes]
-    if not same:
-        return findings
-    other = max(same, key=lambda finding: finding.saving_ns or 0)
-    rest = [finding for finding in findings if finding is not own and finding is not other]
-    return [*rest, _joined(own, other, late)]
-
-
-def _joined(own: Finding | None, other: Finding, late: Lateness) -> Finding:
-    """There is no `own` finding if evening out the ranks gains too little."""
-    if not own or (other.saving_ns or 0) > WIDER_RATIO * (own.saving_ns or 0):
-        if late.rank is None:
-            return other
-        worst = f"It is worst on {late.who}, and the others wait for that."
-        return replace(other, detail=f"{other.detail} {worst}", rank=late.rank)
-    if late.rank is not None and late.reason and late.reason.cause != "launch":
-        return replace(own, fix=other.fix)
-    return replace(own, fix=f"{own.fix} {other.fix}")

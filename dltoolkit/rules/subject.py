@@ -111,6 +111,11 @@ class Subject:
         return bool(self.catalog.scalar("SELECT count(step) FROM windows"))
 
     @property
+    def world_size(self) -> int:
+        """The job's ranks, traced or not; 0 if unstated."""
+        return max(trace["world_size"] or 0 for trace in self.traces)
+
+    @property
     def is_jax(self) -> bool:
         return any(trace["producer"] == "xla" for trace in self.traces)
 

@@ -38,20 +38,6 @@ def unused_tensor(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def without_moot(findings: list[Finding]) -> list[Finding]:
-    """A line that can go needs no advice on making it faster."""
-    own = next((finding for finding in findings if finding.rule == unused_tensor.id), None)
-    if not (own and own.source and own.source.exact):
-        return findings
-    return [
-        finding
-        for finding in findings
-        if finding is own
-        or finding.source != own.source
-        or (finding.saving_ns or 0) > (own.saving_ns or 0)
-    ]
-
-
 def _describe(found: movement.Found) -> tuple[str, str, str]:
     return (
         "A tensor is computed and never used",

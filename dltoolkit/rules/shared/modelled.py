@@ -44,7 +44,7 @@ def _suspects(catalog: Catalog) -> Row:
     return catalog.rows(_SUSPECTS)[0]
 
 
-def need_models(subject: Subject) -> None:
+def needs_models(subject: Subject) -> None:
     if subject.catalog.shared(has_models):
         return
     if subject.is_jax:
@@ -56,7 +56,7 @@ def need_models(subject: Subject) -> None:
 
 def suspects(subject: Subject) -> Row:
     """One cheap look at the modelled work."""
-    need_models(subject)
+    needs_models(subject)
     return subject.catalog.shared(_suspects)
 
 

@@ -13,6 +13,7 @@ from dltoolkit.wording import count, duration, listing
 
 MINOR = 0.05  # A line with less than this of the main line's saving is not worth changing.
 
+TRANSFERS = ("transfer undone", "transfer repeated")  # The kinds of `device-round-trip`.
 _COSTS = """
 SELECT rank, (sum(saving_ns) / count(DISTINCT trace_id))::BIGINT AS saving_ns,
   (sum(per_step_ns) / count(DISTINCT trace_id))::BIGINT AS per_step_ns,
@@ -68,6 +69,14 @@ def is_large(subject: Subject, rows: list[Row], min_share: float = MIN_SHARE) ->
         key = row["rank"], row["trace_id"]
         totals[key] = totals.get(key, 0) + row["saving_ns"]
     return any(subject.share(rank, ns) >= min_share for (rank, _), ns in totals.items())
+
+
+def is_round_trips(subject: Subject, rank: int | None, copied_bytes: int) -> bool:
+    """Whether `device-round-trip` reports most of the bytes that a rank copies in a step."""
+    by_kind = (sites(subject, kind) for kind in TRANSFERS)
+    reported = [row for rows in by_kind if is_large(subject, rows) for row in rows]
+    # A copy counts twice there, as a read and a write.
+    return 0 < copied_bytes < sum(row["avoided_bytes"] for row in reported if row["rank"] == rank)
 
 
 def report(
