@@ -172,6 +172,21 @@ def test_a_gap_is_charged_to_each_piece_of_host_code(run):
     ]
 
 
+@pytest.mark.parametrize(
+    ("often", "once", "has_workers"),
+    [("MultiProcessing", "SingleProcess", True), ("SingleProcess", "MultiProcessing", False)],
+)
+def test_of_two_loaders_the_one_with_more_time_counts(tmp_path, often, once, has_workers):
+    """Three fetches of 40 µs outweigh one of 100 µs, as training outweighs validation."""
+    fetches = [(often, 0, 40), (often, 50, 40), (often, 100, 40), (once, 150, 100)]
+    events = [
+        event("user_annotation", f"enumerate(DataLoader)#_{kind}DataLoaderIter.__next__", *time)
+        for kind, *time in fetches
+    ]
+    with dltoolkit.open(write_trace(tmp_path / "t.json", events)) as opened:
+        assert opened.query("main_loaders")["has_workers"].to_list() == [has_workers]
+
+
 def test_parameters(run):
     assert run.query("device/short_kernels", max_ns=25_000)["calls"].sum() == 2
     with pytest.raises(dltoolkit.QueryError, match="must be a number"):

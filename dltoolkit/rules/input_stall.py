@@ -10,8 +10,6 @@ from dltoolkit.wording import duration
 # a loader that only indexes a tensor.
 MIN_HOST_SHARE = 0.10
 
-_LOADER = "SELECT arg_max(name, dur_ns) FROM events WHERE name ^@ 'enumerate(DataLoader)'"
-
 
 @rule("input-stall", causes=("input",))
 def input_stall(subject: Subject) -> Iterator[Finding]:
@@ -44,15 +42,15 @@ def input_stall(subject: Subject) -> Iterator[Finding]:
     cost = f"{duration(subject.cost(saving.rank, 'input'))} {subject.a_step}"
     detail = f"{waits} for {cost} while data is loaded."
     pinned = " and pin_memory=True" if subject.basis != "host" else ""
-    loader = subject.catalog.scalar(_LOADER) or ""
-    if "MultiProcessing" in loader:
+    has_workers = subject.catalog.scalar("SELECT has_workers FROM main_loaders")
+    if has_workers:
         title = "The loader's workers cannot keep up"
         detail += " As long as they set the pace, any other fix only lengthens this wait."
         fix = (
             "Raise num_workers up to the job's cores and set persistent_workers=True, or make "
             "each sample cheaper: prepare it once, and read it from the node's own disk."
         )
-    elif loader:
+    elif has_workers is not None:
         title = "Batches are loaded on the training thread"
         fix = f"Give the DataLoader num_workers=4{pinned}, or keep prepared samples in memory."
     else:

@@ -7,13 +7,11 @@ from dltoolkit.analyses.replay.columns import Array
 from dltoolkit.analyses.replay.graph import Graph
 from dltoolkit.analyses.replay.records import CAUSES
 from dltoolkit.analyses.replay.sample import Sample
+from dltoolkit.database import literal
 
 WAITING_SHARE = 0.10
 LONG_WAIT_NS = 5_000_000  # Receiving a batch that is ready takes less.
 RECURRING = 2  # A single wait may be the start of an epoch.
-
-_HAS_WORKERS = """SELECT count(*) FROM events
-WHERE name ^@ 'enumerate(DataLoader)' AND contains(name, 'MultiProcessing')"""
 
 
 def pace_ns(tables: Tables, sample: Sample, graph: Graph) -> Array:
@@ -24,5 +22,6 @@ def pace_ns(tables: Tables, sample: Sample, graph: Graph) -> Array:
     lap_ns = np.array([lane.to_ns - lane.from_ns for lane in sample.lanes], float)
     bound = np.bincount(lanes, minlength=count) >= RECURRING
     bound &= np.bincount(lanes, pieces.dur[long], count) >= WAITING_SHARE * lap_ns
-    paces: Array = lap_ns * (bound & bool(bound.any() and tables.scalar(_HAS_WORKERS)))
+    has_workers = f"SELECT has_workers FROM main_loaders WHERE run_id = {literal(sample.run_id)}"
+    paces: Array = lap_ns * (bound & bool(bound.any() and tables.scalar(has_workers)))
     return paces
