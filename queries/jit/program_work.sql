@@ -6,7 +6,6 @@
 -- trace_id = "Trace the row belongs to."
 -- rank = "Rank; NULL if unstated."
 -- event_id = "The operator call or device event."
--- op_id = "`event_id` of the operator call that it is, or that launched it."
 -- launch_id = "Of a device event, `event_id` of the call that started it."
 -- step = "Step; NULL outside steps, or if there are none."
 -- phase = "Phase of the step."
@@ -21,10 +20,10 @@
 -- host_ns = "Self time of an operator call; NULL for a device event."
 -- device_ns = "Duration of a device event; NULL for an operator call."
 
-SELECT trace_id, rank, event_id, op_id, launch_id, step, phase, module, source_file, source_line,
+SELECT trace_id, rank, event_id, launch_id, step, phase, module, source_file, source_line,
     source_function, source_exact, c.event_id IS NOT NULL AS compiled, region, fusion_id, host_ns, device_ns
 FROM (
-    SELECT * EXCLUDE (device_ns), event_id AS op_id, coalesce(self_ns, 0) AS host_ns FROM ops
+    SELECT * EXCLUDE (device_ns), coalesce(self_ns, 0) AS host_ns FROM ops
     UNION ALL BY NAME SELECT *, dur_ns AS device_ns FROM device_events
 ) w LEFT JOIN compiled_events c USING (trace_id, event_id)
 WHERE phase IS DISTINCT FROM 'compile';
