@@ -40,11 +40,11 @@ def main(corpus: Path) -> None:
         if row["other_device"] or not (row["has_kernels"] or row["lost_kernels"]):
             continue
         figures = f"| | none, as {row['withheld']}"
-        if row["error"] is not None:
+        if row["error_share"] is not None:
             figures = f"{row['steps']} | {duration(row['measured_ns'])} | {row['error']:+.2%}"
         print(f"| {path.relative_to(corpus)} | {figures} |", flush=True)
         if row["has_kernels"]:
-            errors.append(row["error"])
+            errors.append(row["error_share"])
         else:
             without_kernels += 1
     good = sum(error is not None and abs(error) <= WITHIN for error in errors)

@@ -15,12 +15,15 @@ import msgspec
 from isal import isal_zlib
 
 from dltoolkit import library, store
-from dltoolkit.errors import StoreError
+from dltoolkit.errors import DLToolkitError, StoreError
 from dltoolkit.files import replacing
 from dltoolkit.hardware import table
+from dltoolkit.resources import parse_size
 from dltoolkit.store import StoredRun
 
-DEFAULT_MB = 2000
+FOLDER_VARIABLE = "DLTOOLKIT_CACHE_DIR"
+LIMIT_VARIABLE = "DLTOOLKIT_CACHE_LIMIT"
+DEFAULT_LIMIT = "2GB"
 IN_USE_SECONDS = 600  # An entry this fresh may be open in another process.
 ABANDONED_SECONDS = 24 * 3600
 
@@ -32,7 +35,7 @@ T = TypeVar("T")
 
 
 def folder() -> Path:
-    if chosen := os.getenv("DLTOOLKIT_CACHE_DIR"):
+    if chosen := os.getenv(FOLDER_VARIABLE):
         return Path(chosen).expanduser().absolute()
     import platformdirs
 
@@ -92,10 +95,10 @@ def _checksum(entry: Path) -> str:
 
 
 def _limit_bytes() -> int:
-    text = os.getenv("DLTOOLKIT_CACHE_MB") or str(DEFAULT_MB)
-    if not text.isdecimal():
-        raise StoreError(f"DLTOOLKIT_CACHE_MB is {text!r}. Set it to a whole number of megabytes.")
-    return int(text) * 1_000_000
+    try:
+        return parse_size(os.getenv(LIMIT_VARIABLE) or DEFAULT_LIMIT)
+    except DLToolkitError as error:
+        raise StoreError(f"{LIMIT_VARIABLE}: {error}") from None
 
 
 def _stamp(*packages: str) -> int:

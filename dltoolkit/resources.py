@@ -63,7 +63,7 @@ def granted_memory() -> int | None:
 def parse_size(text: str) -> int:
     """Bytes, from text such as `2GB`, `1.5 GiB` or Slurm's `4G`."""
     if not (match := re.fullmatch(r"(?i)\s*(\d+\.?\d*)\s*(?:([kmgt])(i?b?)|b?)\s*", text)):
-        raise DLToolkitError(f"{text!r} is no amount of memory. Write it as 2GB or 1500MB.")
+        raise DLToolkitError(f"{text!r} is no size. Write it as 2GB or 1500MB.")
     number, prefix, rest = match.groups("")
     base = 1000 if rest.lower() == "b" else 1024
     return int(float(number) * base ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0))

@@ -21,8 +21,8 @@ class Result(ABC):
         return json.dumps(self.to_dict(), indent=2)
 
     def __str__(self) -> str:
-        return self._text(MAX_WIDTH)
+        return self.to_text()
 
     @abstractmethod
-    def _text(self, width: int) -> str:
-        """Without the warnings, which go to standard error."""
+    def to_text(self, *, width: int = MAX_WIDTH) -> str:
+        """As the command prints it in a terminal this wide, without the warnings."""

@@ -91,7 +91,8 @@ def commands() -> list[str]:
 def _spelling(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
         return str(parameter.metavar or parameter.name.upper())
-    return f"{', '.join(parameter.opts)} {parameter.metavar or ''}".strip()
+    spellings = ", ".join([*parameter.opts, *parameter.secondary_opts])
+    return f"{spellings} {parameter.metavar or ''}".strip()
 
 
 def python() -> list[str]:
@@ -102,11 +103,11 @@ def python() -> list[str]:
         blocks += [f"## dltoolkit.{name}{call}", inspect.getdoc(value) or ""]
         if dataclasses.is_dataclass(value):
             blocks.append(f"Fields: {', '.join(f'`{f.name}`' for f in dataclasses.fields(value))}.")
+        keys = dict.fromkeys(key for base in getattr(value, "__mro__", ()) for key in vars(base))
         if members := [
             (f"`{key}{_signature(member) if callable(member) else ''}`", _first_line(member))
-            for base in getattr(value, "__mro__", ())
-            for key, member in vars(base).items()
-            if key[0] != "_" and (inspect.isfunction(member) or isinstance(member, property))
+            for key, member in ((key, getattr(value, key, None)) for key in keys if key[0] != "_")
+            if inspect.isfunction(member) or isinstance(member, property)
         ]:
             blocks.append(table(("Member", "Gives"), members))
     return blocks

@@ -10,24 +10,31 @@ import dltoolkit
 from dltoolkit import library
 from dltoolkit.analyses import all_analyses
 from dltoolkit.catalog import Catalog
+from dltoolkit.database import literal
 from dltoolkit.schema import TABLES
 
 
-@pytest.mark.parametrize("query", library.all_queries(), ids=lambda query: query.name)
-def test_a_query_runs_on_empty_tables_and_matches_its_header(query):
+@pytest.fixture(scope="module")
+def empty():
     with contextlib.closing(Catalog([])) as catalog:
-        catalog.prepare(" ".join(query.reads))
-        result = catalog.db.sql(query.select())
-        assert result.columns == list(query.columns or TABLES[query.reads[0]].columns)
-        assert result.fetchall() == []
-    assert set(query.reads) <= set(re.findall(r"\w+", query.body))
+        yield catalog
+
+
+@pytest.mark.parametrize("query", library.all_queries(), ids=lambda query: query.name)
+def test_a_query_runs_on_empty_tables_and_matches_its_header(empty, query):
+    tree = empty.db.sql(f"SELECT json_serialize_sql({literal(query.select())})").fetchall()[0][0]
+    named = set(re.findall(r'"table_name":"(\w+)"', tree))
+    assert named - set(re.findall(r'"key":"(\w+)"', tree)) == set(query.reads), "Correct `reads`"
+    empty.prepare(query.view)
+    result = empty.db.table(query.view)
+    assert result.columns == list(query.columns or TABLES[query.reads[0]].columns)
+    assert result.fetchall() == []
     assert set(query.parameters) == set(re.findall(r"\$([a-z_]+)", query.body))
 
 
 @pytest.mark.parametrize("name", all_analyses())
-def test_an_analysis_runs_on_empty_tables(name):
-    with contextlib.closing(Catalog([])) as catalog:
-        assert catalog.rows(f"FROM {name}") == []
+def test_an_analysis_runs_on_empty_tables(empty, name):
+    assert empty.rows(f"FROM {name}") == []
 
 
 def test_names_are_unique():
@@ -121,7 +128,7 @@ CASES = {
     "time_by_source": ("source_function host_ns device_ns", [("f", 14, 50), (None, 10, 44)]),
     "time_by_phase": ("phase device_ns", [("forward", 94)]),
     "hotspots": ("top_op per_step_ns", [("aten::mm", 50), ("aten::add", 4)]),
-    "short_kernels": ("top_op calls total_ns launch_ns", [("aten::add", 1, 4, 2)]),
+    "short_kernels": ("top_op calls total_ns launch_dur_ns", [("aten::add", 1, 4, 2)]),
     "launch_delays": ("call_ns delay_ns", [(2, 4), (2, 14), (2, 6), (16, -10), (2, 1)]),
     "queue_depth": (
         "ts_ns depth",
@@ -142,7 +149,7 @@ CASES = {
     "copy_bandwidth": ("direction pageable bytes gb_s", [("HtoD", True, 50_000, 5.0)]),
     "syncs": ("reason call top_op total_ns", [("copy", "cudaMemcpyAsync", "aten::copy_", 16)]),
     "blocking_costs": ("reason blocked_ns transfer_ns idle_ns cost_ns", [("copy", 16, 10, 6, 16)]),
-    "comm_overlap": ("comm_ns hidden_ns exposed_ns overlap", [(30, 10, 20, 1 / 3)]),
+    "comm_overlap": ("comm_ns hidden_ns exposed_ns hidden_share", [(30, 10, 20, 1 / 3)]),
     "comm_sites": ("top_op calls_per_step per_step_ns", [("c10d::allreduce_", 1, 30)]),
     "rank_slack": ("exposed_ns slack_ns", [(20, 0)]),
     "profiler_overhead": ("op_events frame_events memory_events runtime_events", [(7, 2, 0, 5)]),

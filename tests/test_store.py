@@ -164,7 +164,7 @@ def test_the_cache_is_reused_rebuilt_and_never_stale(tmp_path, fresh_cache):
 
 
 def test_the_cache_drops_its_oldest_entries(tmp_path, fresh_cache, monkeypatch):
-    monkeypatch.setenv("DLTOOLKIT_CACHE_MB", "0")
+    monkeypatch.setenv("DLTOOLKIT_CACHE_LIMIT", "0")
     dltoolkit.open(trace(tmp_path / "a.json")).close()
     (old,) = fresh_cache.iterdir()
     (fresh_cache / "notes").mkdir()

@@ -11,6 +11,7 @@ from dltoolkit.compare.measure import measure
 from dltoolkit.compare.model import Difference
 from dltoolkit.files import PathLike
 from dltoolkit.result import Result
+from dltoolkit.terminal import MAX_WIDTH
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Comparison(Difference, Result):
 
         return framed(self.to_html())
 
-    def _text(self, width: int) -> str:
+    def to_text(self, *, width: int = MAX_WIDTH) -> str:
         return forms.text(self, width)
 
 

@@ -54,7 +54,7 @@ class Run:
         """The result of any DuckDB SQL over the tables and the queries."""
         import polars as pl
 
-        with self._result(sql) as relation:
+        with unfetched(self, sql) as relation:
             return pl.DataFrame() if relation is None else relation.pl()
 
     def query(self, name: str, /, **parameters: object) -> "pl.DataFrame":
@@ -187,12 +187,13 @@ class Run:
         report = self.analyze(redact=redact)
         return View(self._catalog, report, self._redactor if redact else None, root)
 
-    @contextlib.contextmanager
-    def _result(self, sql: str) -> Iterator["duckdb.DuckDBPyRelation | None"]:
-        """The result, to be fetched inside the block; None for a statement that has none."""
-        with self._catalog.reading():
-            self._catalog.prepare(sql)
-            yield self._catalog.db.sql(sql)
+
+@contextlib.contextmanager
+def unfetched(run: Run, sql: str) -> Iterator["duckdb.DuckDBPyRelation | None"]:
+    """The result, to be fetched inside the block; None for a statement that has none."""
+    with run._catalog.reading():
+        run._catalog.prepare(sql)
+        yield run._catalog.db.sql(sql)
 
 
 def listed(run_ids: list[str]) -> str:

@@ -39,6 +39,8 @@ def analyze(
     engine: Engine = None,
 ) -> None:
     """Give the verdict and the findings; of a store of several runs, the fleet report."""
+    from dltoolkit.report import text
+
     form, file, html = forms.choose(form, file, html)
     protect(path, file)
     protect(path, html)
@@ -55,7 +57,7 @@ def analyze(
         if html:
             opened.to_html(html, source_root=source_root, redact=redact)
         if form is forms.Form.TEXT:
-            print(report._text(output.width(out), output.wants_colour(out)), file=out)
+            print(text.render(report, output.width(out), output.wants_colour(out)), file=out)
         else:
             forms.write(report, form, out)
     output.warn(report.warnings)

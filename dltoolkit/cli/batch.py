@@ -43,7 +43,7 @@ def batch(
         typer.Option(metavar="ADDRESS", help="Use this Dask cluster. A scheduler file will do."),
     ] = None,
     slurm: Annotated[bool, typer.Option("--slurm", help="Start workers as Slurm jobs.")] = False,
-    queue: Annotated[str | None, _for_slurm("NAME", "the partition.")] = None,
+    partition: Annotated[str | None, _for_slurm("NAME", "where the jobs run.")] = None,
     account: Annotated[str | None, _for_slurm("NAME", "the account to charge.")] = None,
     cores: Annotated[int | None, _for_slurm("N", "a job's cores, and workers. Default: 1.")] = None,
     memory: Annotated[str | None, _for_slurm("SIZE", "a job's memory. Default: 3G a core.")] = None,
@@ -55,7 +55,7 @@ def batch(
 ) -> None:
     """Ingest and analyze every run of an archive into one store."""
     values: dict[str, Any] = {
-        "queue": queue,
+        "partition": partition,
         "account": account,
         "cores": cores,
         "memory": memory,

@@ -10,7 +10,9 @@ from dltoolkit.resources import allowed_cores
 def calibrate(
     threads: Annotated[
         int | None,
-        typer.Option(min=1, help="Threads that the traced program used. Default: all allowed."),
+        typer.Option(
+            metavar="N", min=1, help="Threads that the traced program used. Default: all allowed."
+        ),
     ] = None,
 ) -> None:
     """Measure this machine's CPU, and print it as a file for DLTOOLKIT_DEVICES."""

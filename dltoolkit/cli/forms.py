@@ -32,7 +32,7 @@ class Document(Protocol):
 
     def to_markdown(self) -> str: ...
 
-    def _text(self, width: int) -> str: ...
+    def to_text(self, *, width: int) -> str: ...
 
 
 def _option(forms: type[StrEnum]) -> Any:
@@ -55,14 +55,14 @@ def choose(
 
 def write(result: Document, form: Form, out: IO[str]) -> None:
     if form is Form.TEXT:
-        print(result._text(output.width(out)), file=out)
+        print(result.to_text(width=output.width(out)), file=out)
     else:
         print(result.to_json() if form is Form.JSON else result.to_markdown(), file=out)
 
 
 def write_plain(result: Result, form: PlainForm | None, file: Path | None, out: IO[str]) -> None:
     as_json = form is PlainForm.JSON if form else ending(file) == "json"
-    print(result.to_json() if as_json else result._text(output.width(out)), file=out)
+    print(result.to_json() if as_json else result.to_text(width=output.width(out)), file=out)
 
 
 def write_page(page: str, path: Path) -> None:

@@ -31,13 +31,15 @@ from dltoolkit.files import replacing
 def _execute(
     opened: "dltoolkit.Run", sql: str, format_: RowFormat | None, file: Path | None
 ) -> None:
+    from dltoolkit.api.run import unfetched
+
     if file and format_ is None and ending(file) == "parquet":
         with replacing(file, binary=True) as binary:
             opened.sql(sql).write_parquet(binary)
         return
     by_ending = {"json": RowFormat.JSON, "csv": RowFormat.CSV}
     format_ = format_ or by_ending.get(ending(file), RowFormat.TABLE)
-    with output.destination(file) as out, opened._result(sql) as relation:
+    with output.destination(file) as out, unfetched(opened, sql) as relation:
         if relation is not None:
             write_rows(relation, format_, out)
 

@@ -37,13 +37,21 @@ def record(
             help="The function that is one step. Default: an optimizer's step, or a jitted call.",
         ),
     ] = None,
-    warmup: Annotated[int, typer.Option(min=2, help="Steps to skip.")] = Settings.warmup,
-    steps: Annotated[int, typer.Option(min=1, help="Steps to time.")] = Settings.steps,
+    warmup: Annotated[
+        int, typer.Option(metavar="N", min=2, help="Steps to skip.")
+    ] = Settings.warmup,
+    steps: Annotated[int, typer.Option(metavar="N", min=1, help="Steps to time.")] = Settings.steps,
     detail: Annotated[
-        Detail, typer.Option(help="`light` records timings only, and no source lines.")
+        Detail,
+        typer.Option(
+            metavar="full|light", help="`light` records timings only, and no source lines."
+        ),
     ] = Detail.FULL,
     max_seconds: Annotated[
-        float, typer.Option(min=0.001, help="How long a script without steps is recorded.")
+        float,
+        typer.Option(
+            metavar="SECONDS", min=0.001, help="How long a script without steps is recorded."
+        ),
     ] = Settings.max_seconds,
     stop: Annotated[
         bool, typer.Option("--stop", help="End the script once it has been recorded.")

@@ -28,7 +28,10 @@ _CHARTED = ("recoverable_by_rule", "fleet_budget")
 
 
 def fleet_page(report: dict[str, Any], tables: dict[str, Table]) -> str:
-    figures = [("Runs", f"{report['runs']:,}"), ("Failed inputs", f"{report['failures']:,}")]
+    figures = [
+        ("Runs", f"{report['run_count']:,}"),
+        ("Failed inputs", f"{report['failure_count']:,}"),
+    ]
     if report["gpu_hours"] is not None:
         figures.append(("GPU hours", f"{report['gpu_hours']:,.0f}"))
     if report["recoverable_gpu_hours"] is not None:

@@ -8,7 +8,7 @@ from dltoolkit.fleet import layout, sections
 from dltoolkit.page.table import MAX_ROWS, Table
 from dltoolkit.report.markdown import escape, items
 from dltoolkit.result import Result
-from dltoolkit.terminal import wrap
+from dltoolkit.terminal import MAX_WIDTH, wrap
 from dltoolkit.wording import count, percent
 
 SHOWN_ROWS = 8  # In a terminal.
@@ -38,8 +38,8 @@ class FleetReport(Result):
     """
 
     verdict: str
-    runs: int
-    failures: int
+    run_count: int
+    failure_count: int
     gpu_hours: float | None
     recoverable_gpu_hours: float | None
     tables: dict[str, list[Row]]
@@ -57,14 +57,14 @@ class FleetReport(Result):
 
         return fleet_page(vars(self), self._shown(MAX_ROWS))
 
-    def _text(self, width: int) -> str:
+    def to_text(self, *, width: int = MAX_WIDTH) -> str:
         tables = (layout.as_text(table, width) for table in self._shown(SHOWN_ROWS).values())
         notes = "\n".join(wrap(note, width) for note in self.notes)
         return "\n\n".join([self._heading, wrap(self.verdict, width), *tables, notes])
 
     @property
     def _heading(self) -> str:
-        return f"{count(self.runs, 'run')} · {count(self.failures, 'failed input')}"
+        return f"{count(self.run_count, 'run')} · {count(self.failure_count, 'failed input')}"
 
     def _shown(self, limit: int) -> dict[str, Table]:
         in_hours = self.gpu_hours is not None
@@ -77,8 +77,8 @@ def fleet_report(catalog: Catalog) -> FleetReport:
     tables = {name: catalog.rows(f"FROM {name} LIMIT {MAX_ROWS}") for name in sections.TITLES}
     return FleetReport(
         verdict=_verdict(totals, tables["recoverable_by_rule"]),
-        runs=totals["run_count"],
-        failures=totals["failure_count"],
+        run_count=totals["run_count"],
+        failure_count=totals["failure_count"],
         gpu_hours=totals["hours"],
         recoverable_gpu_hours=totals["gain_hours"],
         tables=tables,

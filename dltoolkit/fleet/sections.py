@@ -54,7 +54,7 @@ def table(name: str, rows: list[Row], in_hours: bool, limit: int) -> Table:
             *_RUN,
             Column("before_ns", "Step before", "ns"),
             Column("after_ns", "Now", "ns"),
-            Column("slowdown", "Slower by", "share"),
+            Column("change_share", "Slower by", "share"),
         ],
         "energy": [
             *_RUN,

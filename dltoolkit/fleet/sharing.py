@@ -6,7 +6,7 @@ from dltoolkit.database import Row
 from dltoolkit.fleet import layout
 from dltoolkit.page.table import Column, Table
 from dltoolkit.result import Result
-from dltoolkit.terminal import wrap
+from dltoolkit.terminal import MAX_WIDTH, wrap
 from dltoolkit.wording import listing, printable
 
 SHOWN_JOBS, SHOWN_GROUPS = 40, 10
@@ -36,7 +36,7 @@ class Collocation(Result):
     jobs: list[Row]
     groups: list[Row]
 
-    def _text(self, width: int) -> str:
+    def to_text(self, *, width: int = MAX_WIDTH) -> str:
         rows = [
             job | {"sharing": "yes" if job["candidate"] else f"no: {job['reason']}"}
             for job in sorted(self.jobs, key=lambda job: not job["candidate"])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dltoolkit.report import markdown, notebook, text
 from dltoolkit.report.model import Summary
 from dltoolkit.result import Result
+from dltoolkit.terminal import MAX_WIDTH
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,8 @@ class Report(Summary, Result):
         """As `analyze --format markdown` prints it."""
         return markdown.render(self)
 
-    def _text(self, width: int, colour: bool = False) -> str:
-        return text.render(self, width, colour)
+    def to_text(self, *, width: int = MAX_WIDTH) -> str:
+        return text.render(self, width, colour=False)
 
     def _repr_html_(self) -> str:
         return notebook.render(self)

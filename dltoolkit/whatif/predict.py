@@ -30,7 +30,7 @@ def predict(catalog: Catalog, request: Request) -> Prediction:
     checked = replace(
         asked,
         measured_ns=round(sample.mean_ns),
-        error=replay.error,
+        error_share=replay.error,
         steps=sample.steps if sample.has_steps else 0,
         steady_steps=sample.steady_steps if sample.has_steps else 0,
         withheld=replay.doubt,

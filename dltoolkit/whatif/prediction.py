@@ -35,14 +35,14 @@ class Prediction(Result):
     before_ns: int | None = None  # The measured step less the profiler's overhead.
     predicted_ns: int | None = None
     saving_ns: int | None = None
-    error: float | None = None  # Of the unchanged replay, as a share of the step.
+    error_share: float | None = None  # Of the unchanged replay, as a share of the step.
     steps: int | None = None  # Those that were replayed; 0 in a recording without steps.
     steady_steps: int | None = None
     withheld: str | None = None
     critical_path: list[PathPart] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def _text(self, width: int) -> str:
+    def to_text(self, *, width: int = terminal.MAX_WIDTH) -> str:
         return _render(self, width)
 
 
@@ -102,12 +102,12 @@ def _time(ns: int) -> str:
 
 
 def _method(prediction: Prediction) -> str:
-    if prediction.withheld or prediction.error is None:
+    if prediction.withheld or prediction.error_share is None:
         return ""
     what = "the whole recording"
     if prediction.steps:
         what = f"{prediction.steps} of {count(prediction.steady_steps or 0, 'steady step')}"
     return (
         f"Estimated by replaying {what}, less the profiler's overhead. "
-        f"Unchanged, the replay is {abs(prediction.error):.1%} off the measured time."
+        f"Unchanged, the replay is {abs(prediction.error_share):.1%} off the measured time."
     )

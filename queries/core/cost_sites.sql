@@ -5,7 +5,7 @@
 -- [columns]
 -- run_id = "Run the row belongs to."
 -- rank = "Rank; NULL if unstated."
--- cause = "As in `window_costs`."
+-- cause = "As in `step_budget`."
 -- name = "The host event that was running, for the causes that are rare."
 -- top_op = "Operator that the program called."
 -- phase = "Phase of the step."

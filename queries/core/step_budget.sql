@@ -5,7 +5,7 @@
 -- [columns]
 -- run_id = "Run the row belongs to."
 -- rank = "Rank; NULL if unstated."
--- cause = "As in `window_costs`."
+-- cause = "`compute`, `communication`, `memory` (only copies or memsets), or one of `idle_causes`."
 -- per_step_ns = "Mean over the steady steps and the working devices."
 -- share = "Of the mean step, from 0 to 1."
 -- steps_hit = "Steady steps in which it took a hundredth of the step or more."

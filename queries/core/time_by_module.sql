@@ -1,5 +1,5 @@
 -- title = "Time by module"
--- grain = "one row per trace, rank and module and phase"
+-- grain = "one row per trace, rank, module and phase"
 -- reads = ["work_items"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."

@@ -12,9 +12,9 @@
 -- source_exact = "False when the line only locates the function."
 -- calls = "Short kernels."
 -- total_ns = "Their summed duration."
--- launch_ns = "Host time in their launch calls; a graph's call counts for each of its kernels."
+-- launch_dur_ns = "Host time in their launch calls; a graph's call counts for each of its kernels."
 
 SELECT trace_id, rank, top_op, source_file, source_line, source_function, source_exact,
-    count(*) AS calls, sum(dur_ns)::BIGINT AS total_ns, sum(launch_dur_ns)::BIGINT AS launch_ns
+    count(*) AS calls, sum(dur_ns)::BIGINT AS total_ns, sum(launch_dur_ns)::BIGINT AS launch_dur_ns
 FROM kernels WHERE dur_ns <= $max_ns
 GROUP BY ALL ORDER BY calls DESC, trace_id, rank, top_op, source_file, source_line;

@@ -11,7 +11,7 @@
 -- device = "Device index; NULL for gloo and MPI."
 -- event_id = "The kernel or the host's event."
 -- step = "Step; NULL outside steps, or if there are none."
--- name = "As in `comm_calls`, such as `all_reduce`."
+-- name = "`all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `barrier`, `broadcast`, `reduce`, `gather`, `scatter`, `send_recv` or `unknown`."
 -- process_group = "Name of the group; NULL if unrecorded."
 -- group_size = "Its members; NULL if unknown."
 -- parts = "Members that were matched. 1 for a point-to-point call, and where no match is certain."

@@ -3,7 +3,7 @@
 -- reads = ["collectives"]
 -- [columns]
 -- run_id = "Run the row belongs to."
--- name = "As in `comm_calls`, such as `all_reduce`."
+-- name = "As in `collectives`, such as `all_reduce`."
 -- group_size = "Members; NULL if unknown."
 -- up_to_bytes = "The power of two that the sizes round up to; NULL if they are unrecorded."
 -- complete = "All members were matched, so waiting is left out. Otherwise the bandwidths are lower bounds."

@@ -10,7 +10,7 @@
 -- device = "Device index; NULL for gloo and MPI."
 -- event_id = "The kernel or the host's event."
 -- step = "Step; NULL outside steps, or if there are none."
--- name = "`all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `barrier`, `broadcast`, `reduce`, `gather`, `scatter`, `send_recv` or `unknown`."
+-- name = "As in `collectives`."
 -- process_group = "Name of the group; NULL if unrecorded."
 -- group_size = "Its members; NULL if unrecorded."
 -- bytes = "The larger of its input and output; NULL if unrecorded."

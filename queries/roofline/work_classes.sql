@@ -8,9 +8,9 @@
 -- per_step_ns = "Time on the device, or in operators on a CPU."
 -- time_share = "Of all that time."
 -- modelled_ns = "The part of the time whose FLOPs and bytes are known."
--- flops = "FLOPs a step; NULL without shapes."
+-- flops_per_step = "Modelled FLOPs; NULL without shapes."
 -- flops_share = "Of all modelled FLOPs."
--- bytes = "Least bytes a step; NULL without shapes."
+-- bytes_per_step = "Least bytes; NULL without shapes."
 -- bytes_share = "Of all modelled bytes."
 
 WITH classes AS (
@@ -32,7 +32,7 @@ WITH classes AS (
 SELECT run_id, rank, class, time_ns::BIGINT AS per_step_ns,
     time_ns / nullif(sum(time_ns) OVER whole, 0) AS time_share,
     coalesce(known_ns, 0)::BIGINT AS modelled_ns,
-    flops, flops / nullif(sum(flops) OVER whole, 0) AS flops_share,
-    bytes, bytes / nullif(sum(bytes) OVER whole, 0) AS bytes_share
+    flops AS flops_per_step, flops / nullif(sum(flops) OVER whole, 0) AS flops_share,
+    bytes AS bytes_per_step, bytes / nullif(sum(bytes) OVER whole, 0) AS bytes_share
 FROM (FROM classes UNION ALL BY NAME FROM rest)
 WINDOW whole AS (PARTITION BY run_id, rank) ORDER BY run_id, rank, per_step_ns DESC, class;

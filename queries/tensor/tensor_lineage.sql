@@ -1,7 +1,7 @@
 -- title = "Where a tensor comes from, and where it goes"
 -- grain = "one row per top-level operator and storage that it writes, near the given storage"
 -- reads = ["dataflow_nodes", "dataflow_uses", "tensor_traffic"]
--- params.storage = { default = -1, doc = "`storage_id`, as in `tensor_traffic` or `tensors`; -1 is the costliest." }
+-- params.storage_id = { default = -1, doc = "As in `tensor_traffic` or `tensors`; -1 is the costliest." }
 -- params.depth = { default = 3, doc = "Operators to follow in each direction." }
 -- [columns]
 -- trace_id = "Trace the row belongs to."
@@ -27,7 +27,7 @@ WITH RECURSIVE uses AS (
     FROM (FROM uses WHERE access = 'write') w
     JOIN (FROM uses WHERE access = 'read') r USING (trace_id, storage_id, version)
 ), own AS (
-    FROM uses WHERE storage_id = $storage OR $storage < 0 AND (trace_id, storage_id) IN (
+    FROM uses WHERE storage_id = $storage_id OR $storage_id < 0 AND (trace_id, storage_id) IN (
         SELECT (trace_id, arg_max(storage_id, (time_ns, -storage_id))) FROM tensor_traffic
         WHERE time_ns IS NOT NULL GROUP BY trace_id)
 ), earlier AS (

@@ -108,7 +108,8 @@ def test_slurm_replaces_a_cancelled_job_and_a_killed_worker(tmp_path, undisturbe
     store, log = tmp_path / "the store", tmp_path / "log"
     environment = with_mishaps(log, once="rank1", cancel="slurm-11") | tls_settings(tmp_path)
     batch = 'timeout 400 "$0" -m dltoolkit batch "$1" -o "$2" --slurm --workers 1 --time 00:10:00'
-    script = f'{batch} --queue nowhere; echo "exit $?"; {batch} --queue main --account science'
+    script = f'{batch} --partition nowhere; echo "exit $?"; '
+    script += f"{batch} --partition main --account science"
     done = slurm(script, sys.executable, archive, store, env=environment)
     assert done.stdout.startswith("exit 2\n2 runs added"), done.stdout + done.stderr
     assert "invalid partition" in done.stderr.lower()

@@ -59,7 +59,7 @@ def test_gpu_hours_are_the_jobs_times_the_traced_shares(store):
     kernels = [("mm_kernel", 240_000_000, near(40)), ("bmm_kernel", 120_000_000, near(2))]
     assert shown("costliest_kernels", "name", "total_ns", "gpu_hours") == kernels
     assert shown("costliest_ops", "name", "run_count") == [("aten::mm", 2), ("aten::bmm", 1)]
-    assert shown("regressions", "job_id", "slowdown") == [("2", near(1))]
+    assert shown("regressions", "job_id", "change_share") == [("2", near(1))]
     assert shown("energy", "job_id", "traced_joules", "kwh") == [("1", near(250 * 0.12), 5)]
     assert "26 GPU hours of 68 (38%)" in report.verdict
     assert "extrapolated" in report.verdict
@@ -79,7 +79,7 @@ def test_fleet_views_open_no_file_of_a_run(store, tmp_path):
 
 def test_the_command_gives_json_and_a_page(store, tmp_path):
     done = cli("analyze", store, "--format", "json", "--html", tmp_path / "fleet.html")
-    assert json.loads(done.stdout)["runs"] == 3, done.stderr
+    assert json.loads(done.stdout)["run_count"] == 3, done.stderr
     page = (tmp_path / "fleet.html").read_text(encoding="utf-8")
     assert "Jobs to help first" in page
     assert "No trace has a counter" not in page
@@ -174,4 +174,8 @@ def test_a_regression_is_against_the_last_comparable_run():
     for run, key in zip(runs[5:], ("device", "user", "traced_gpus"), strict=True):
         run[key] = "2"
     (row,) = rows_of("regressions", runs)
-    assert (row["run_id"], row["before_run_id"], row["slowdown"]) == ("2", "1", approx(45 / 105))
+    assert (row["run_id"], row["before_run_id"], row["change_share"]) == (
+        "2",
+        "1",
+        approx(45 / 105),
+    )

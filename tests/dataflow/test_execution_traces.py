@@ -64,9 +64,9 @@ def test_traffic_and_lineage(tmp_path):
         (3, 0, size, third, "aten::mm"),
     ]
     with dltoolkit.open(trace) as run:
-        lineage = run.query("tensor_lineage", storage=3).select("distance", "name", "inputs")
+        lineage = run.query("tensor_lineage", storage_id=3).select("distance", "name", "inputs")
         assert lineage.rows() == [(-1, "aten::mul", [0, 1]), (0, "aten::mm", [0, 2])]
-        assert run.query("tensor_lineage", storage=2)["distance"].to_list() == [0, 1]
+        assert run.query("tensor_lineage", storage_id=2)["distance"].to_list() == [0, 1]
 
 
 def test_it_may_be_compressed_and_lie_elsewhere(tmp_path):

@@ -41,7 +41,7 @@ def job(folder, loads_us, transfer_us=4000, gpu=True, skew_us=0):
 @pytest.mark.parametrize(("gpu", "skew_us"), [(True, 0), (True, 30_000), (False, 0)])
 def test_the_last_rank_sets_the_pace(tmp_path, gpu, skew_us):
     with dltoolkit.open(job(tmp_path, [1000, 1000, 9000, 3000], gpu=gpu, skew_us=skew_us)) as run:
-        assert abs(run.whatif().error) < 0.001
+        assert abs(run.whatif().error_share) < 0.001
         assert run.whatif(speed_up={"where rank = 0 AND name = 'aten::mm'": 9}).saving_ns == 0
         late = run.whatif(speed_up={"where rank = 2 AND name = 'aten::mm'": 10})
         assert late.predicted_ns == near((3 + 10 + 4) * MS)  # Now rank 3 is the last.

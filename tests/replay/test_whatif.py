@@ -263,7 +263,7 @@ def test_a_wait_that_nothing_explains_is_an_error_and_predictions_are_withheld(t
     with opened(tmp_path, program) as run:
         prediction, report = run.whatif(hide_input=True), run.analyze()
         assert run.sql("FROM critical_path").is_empty()
-    assert prediction.error == pytest.approx(-2000 / 20_300, rel=0.01)
+    assert prediction.error_share == pytest.approx(-2000 / 20_300, rel=0.01)
     assert (prediction.predicted_ns, prediction.saving_ns) == (None, None)
     assert "No prediction, as the unchanged replay is 10% off" in str(prediction)
     stall = next(finding for finding in report.findings if finding.rule == "input-stall")
@@ -323,7 +323,7 @@ def test_hiding_the_loader_predicts_the_fixed_twin(corpus):
     twin = select(folder / "v100_resnet50_loader_fixed.json.gz", "SELECT dur_ns FROM steps")
     with dltoolkit.open(folder / "v100_resnet50_loader_bound.json.gz") as run:
         prediction = run.whatif(hide_input=True)
-    assert abs(prediction.error) < 0.03
+    assert abs(prediction.error_share) < 0.03
     assert prediction.predicted_ns == pytest.approx(statistics.median(n for (n,) in twin), rel=0.15)
 
 

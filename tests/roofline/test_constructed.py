@@ -56,7 +56,7 @@ def test_roofline_classes_and_utilization(tmp_path):
         ("aten::relu", "memory", pytest.approx(relu_us / 1000), 1 / 8),
         ("aten::mm", "compute", pytest.approx(product_us / 600), n / 3),
     ]
-    assert select(path, "SELECT class, per_step_ns, flops FROM work_classes") == [
+    assert select(path, "SELECT class, per_step_ns, flops_per_step FROM work_classes") == [
         ("elementwise", 1_000_000, size),
         ("contraction", 600_000, 2 * n**3),
         ("unmodelled", 100_000, None),

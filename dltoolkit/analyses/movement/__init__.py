@@ -3,7 +3,7 @@
 from dltoolkit.analyses.base import Analysis
 from dltoolkit.schema.columns import RANK, SOURCE, TRACE
 
-_CASE = {"case_id": ("BIGINT", "Ties `avoidable_work` to `avoidable_calls`.")}
+_CASE = {"case_id": ("BIGINT", "Names a row of `avoidable_work`, as a finding's query does.")}
 
 TABLES = {
     "avoidable_work": Analysis(

@@ -23,7 +23,7 @@ TABLES = {
             "steps": ("BIGINT", "Steady steps that were replayed; NULL if none could be."),
             "measured_ns": ("BIGINT", "The mean steady step, or the recording without steps."),
             "replayed_ns": ("BIGINT", "The same by replay."),
-            "error": (
+            "error_share": (
                 "DOUBLE",
                 "Their difference as a share: the host's or the device's, if worse.",
             ),

@@ -35,7 +35,7 @@ def replay_check(tables: Tables) -> list[Row]:
             "steps": replay.sample.steps,
             "measured_ns": round(replay.sample.mean_ns),
             "replayed_ns": round(replay.sample.mean_ns * (1 + replay.error)),
-            "error": replay.error,
+            "error_share": replay.error,
             "withheld": replay.doubt,
         }
         if isinstance(replay, Replay)

@@ -18,7 +18,7 @@ class Slurm:
     without it only workers on this node can connect. `sbatch` holds further options for each job.
     """
 
-    queue: str | None = None
+    partition: str | None = None
     account: str | None = None
     cores: int = 1
     memory: str | None = None

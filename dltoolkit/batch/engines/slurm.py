@@ -55,7 +55,7 @@ class SlurmEngine(DaskEngine):
         encrypted = dask.config.get("distributed.comm.require-encryption")
         self._cluster = SLURMCluster(
             job_name="dltoolkit",
-            queue=options.queue,
+            queue=options.partition,
             account=options.account,
             walltime=options.time,
             cores=options.cores,

@@ -18,7 +18,7 @@ class Outlook:
     """What replay says of all the findings together. The fields are keys of the JSON report."""
 
     step_ns: int | None = None  # The mean step without the profiler's overhead.
-    error: float | None = None  # Of the unchanged replay, as a share of the step.
+    error_share: float | None = None  # Of the unchanged replay, as a share of the step.
     steps: int | None = None  # Those that were replayed.
     together_ns: int | None = None  # The gain of all replayed fixes at once.
     withheld: str | None = None  # Why savings are the rules' own estimates instead.
@@ -42,7 +42,7 @@ def replayed(
         return _plain(join(findings)), Outlook(withheld=str(why))
     error, steps = replay.error, replay.sample.steps
     if replay.doubt:
-        return _plain(join(findings)), Outlook(error=error, steps=steps, withheld=replay.doubt)
+        return _plain(join(findings)), Outlook(None, error, steps, withheld=replay.doubt)
 
     kept = join([judged for finding in findings if (judged := _judged(replay, finding))])
     remedies = [change for f in kept if isinstance(f, Remedied) for change in f.remedy]
