@@ -7,12 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import typer.main
-
 import dltoolkit
 from dltoolkit import library, rules
 from dltoolkit.analyses import public_analyses
-from dltoolkit.cli.commands import app
+from dltoolkit.cli.commands import COMMANDS, command
 from dltoolkit.schema import FORMAT_VERSION, TABLES
 from dltoolkit.schema.fleet import FLEET_TABLES
 
@@ -77,20 +75,17 @@ def rule_pages() -> list[str]:
 
 def commands() -> list[str]:
     blocks = ["# Commands"]
-    group: Any = typer.main.get_command(app)
-    for name, command in group.commands.items():
-        rows = [
-            (f"`{_spelling(parameter)}`", parameter.help or "")
-            for parameter in command.params
-            if not parameter.hidden
-        ]
-        blocks += [f"## dltoolkit {name}", command.help, table(("Argument", "Meaning"), rows)]
+    for name in COMMANDS:
+        found: Any = command(name)
+        rows = [(f"`{_spelling(parameter)}`", parameter.help) for parameter in found.params]
+        meaning = inspect.cleandoc(found.help)
+        blocks += [f"## dltoolkit {name}", meaning, table(("Argument", "Meaning"), rows)]
     return blocks
 
 
 def _spelling(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
-        return str(parameter.metavar or parameter.name.upper())
+        return str(parameter.metavar)
     spellings = ", ".join([*parameter.opts, *parameter.secondary_opts])
     return f"{spellings} {parameter.metavar or ''}".strip()
 

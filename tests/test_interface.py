@@ -15,13 +15,12 @@ from pathlib import Path
 
 import duckdb
 import pytest
-import typer.main
 
 import dltoolkit
 from dltoolkit import library, rules
 from dltoolkit.analyses import all_analyses, public_analyses
 from dltoolkit.catalog import Catalog
-from dltoolkit.cli.commands import app
+from dltoolkit.cli.commands import COMMANDS, app, command
 from dltoolkit.database import read_parquet
 from dltoolkit.page.sections import SECTIONS
 from dltoolkit.report import causes
@@ -34,13 +33,12 @@ PINNED = HERE / "interface.txt"
 
 def commands():
     """An argument is known by its place, since its name is never typed."""
-    group = typer.main.get_command(app)
-    for name, command in {"dltoolkit": group, **group.commands}.items():
-        arguments = [p for p in command.params if p.param_type_name == "argument"]
+    for name, found in ({"dltoolkit": app} | {name: command(name) for name in COMMANDS}).items():
+        arguments = [p for p in found.params if p.param_type_name == "argument"]
         for place, argument in enumerate(arguments):
             way = f"command {name} {re.search('[A-Z]+', argument.metavar)[0]} at {place}"
             yield from [way] if argument.required else [way, f"{way} optional"]
-        for option in (p for p in command.params if p not in arguments and not p.hidden):
+        for option in (p for p in found.params if p not in arguments and not p.hidden):
             choices = option.metavar.split("|") if "|" in (option.metavar or "") else []
             yield from (f"command {name} {way}" for way in [*option.opts, *option.secondary_opts])
             yield from (f"command {name} {option.opts[0]} {choice}" for choice in choices)

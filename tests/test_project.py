@@ -102,6 +102,10 @@ def test_nothing_imports_a_rule():
     ("code", "unneeded"),
     [
         ("import dltoolkit; dltoolkit.record", r"duckdb|dltoolkit\.(api|ingest|rules)"),
+        (
+            "from dltoolkit.cli import app; app(['--help'], standalone_mode=False)",
+            r"duckdb|numpy|dltoolkit\.(api|ingest|rules)",
+        ),
         ("import dltoolkit.cli; dltoolkit.open", r"polars|dltoolkit\.(batch|compare|fleet|page)"),
     ],
 )

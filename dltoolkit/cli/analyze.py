@@ -1,42 +1,38 @@
 """The `analyze` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
-from dltoolkit.cli import forms, output
-from dltoolkit.cli.options import (
-    Engine,
-    Html,
-    Output,
-    Redact,
-    RunId,
-    Sides,
-    Strict,
-    TracePath,
-    open_run,
-    protect,
-)
+from dltoolkit.cli import forms, options, output
+from dltoolkit.cli.limits import limited
+from dltoolkit.cli.options import open_run, protect
 from dltoolkit.errors import StoreError
 
 
+@click.command()
+@options.path
+@forms.option("text", "json", "markdown")
+@options.file
+@options.html
+@click.option(
+    "--source-root",
+    type=options.PATH,
+    metavar="DIR",
+    help="The page may show Python files from here.",
+)
+@options.redact
+@options.opening
+@limited
 def analyze(
-    path: TracePath,
-    form: forms.Format = None,
-    file: Output = None,
-    html: Html = None,
-    source_root: Annotated[
-        Path | None,
-        typer.Option(
-            "--source-root", metavar="DIR", help="The page may show Python files from here."
-        ),
-    ] = None,
-    redact: Redact = False,
-    run: RunId = None,
-    sides: Sides = None,
-    strict: Strict = False,
-    engine: Engine = None,
+    path: str,
+    form: str | None,
+    file: Path | None,
+    html: Path | None,
+    source_root: Path | None,
+    redact: bool,
+    **opening: Any,
 ) -> None:
     """Give the verdict and the findings; of a store of several runs, the fleet report."""
     from dltoolkit.report import text
@@ -44,7 +40,7 @@ def analyze(
     form, file, html = forms.choose(form, file, html)
     protect(path, file)
     protect(path, html)
-    with output.destination(file) as out, open_run(path, run, sides, strict, engine) as opened:
+    with output.destination(file) as out, open_run(path, **opening) as opened:
         if len(opened.run_ids) != 1:
             if redact or source_root:
                 raise StoreError(f"{path}: --redact and --source-root need one run. Add --run.")
@@ -56,7 +52,7 @@ def analyze(
         report = opened.analyze(redact=redact)
         if html:
             opened.to_html(html, source_root=source_root, redact=redact)
-        if form is forms.Form.TEXT:
+        if form == "text":
             print(text.render(report, output.width(out), output.wants_colour(out)), file=out)
         else:
             forms.write(report, form, out)

@@ -1,20 +1,19 @@
 """The `calibrate` command."""
 
-from typing import Annotated
+import click
 
-import typer
-
+from dltoolkit.cli import options
 from dltoolkit.resources import allowed_cores
 
 
-def calibrate(
-    threads: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N", min=1, help="Threads that the traced program used. Default: all allowed."
-        ),
-    ] = None,
-) -> None:
+@click.command()
+@click.option(
+    "--threads",
+    type=options.COUNT,
+    metavar="N",
+    help="Threads that the traced program used. Default: all allowed.",
+)
+def calibrate(threads: int | None) -> None:
     """Measure this machine's CPU, and print it as a file for DLTOOLKIT_DEVICES."""
     import msgspec
 

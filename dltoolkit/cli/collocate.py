@@ -1,20 +1,21 @@
 """The `collocate` command."""
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
-import dltoolkit
-from dltoolkit.cli import forms, output
-from dltoolkit.cli.options import Output, protect
+from dltoolkit.cli import forms, options, output
+from dltoolkit.cli.limits import limited
+from dltoolkit.cli.options import open_run, protect
 
 
-def collocate(
-    path: Annotated[str, typer.Argument(metavar="STORE", help="A store; or one trace or run.")],
-    form: forms.PlainFormat = None,
-    file: Output = None,
-) -> None:
+@click.command()
+@click.argument("path", metavar="STORE", help="A store; or one trace or run.")
+@forms.option("text", "json")
+@options.file
+@limited
+def collocate(path: str, form: str | None, file: Path | None) -> None:
     """Say which jobs can share a GPU, and how."""
     protect(path, file)
-    with output.destination(file) as out, dltoolkit.open(path, show_progress=True) as opened:
+    with output.destination(file) as out, open_run(path) as opened:
         forms.write_plain(opened.collocate(), form, file, out)

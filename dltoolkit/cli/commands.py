@@ -1,58 +1,53 @@
 """The program and its list of commands."""
 
-from typing import Annotated
+import importlib
+import signal
+from typing import Any
 
-import typer
+import click
 
-from dltoolkit.cli import (
-    analyze,
-    batch,
-    calibrate,
-    collocate,
-    diff,
-    explain,
-    export,
-    ingest,
-    query,
-    record,
-    whatif,
-)
-from dltoolkit.cli.limits import limited
 from dltoolkit.version import __version__
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+COMMANDS = (
+    "analyze",
+    "record",
+    "calibrate",
+    "whatif",
+    "diff",
+    "explain",
+    "sql",
+    "query",
+    "ingest",
+    "export",
+    "batch",
+    "collocate",
 )
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"dltoolkit {__version__}")
-        raise typer.Exit
+class _Program(click.Group):
+    """Each command is in the module of its name, which is imported when it is needed."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            raise click.exceptions.NoSuchCommand(cmd_name, possibilities=COMMANDS, ctx=ctx)
+        return command(cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # Click would exit with 1, which means a failed gate or input.
+            ctx.exit(128 + signal.SIGINT)
 
 
-@app.callback()
-def _root(
-    _version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
+def command(name: str) -> click.Command:
+    found: click.Command = getattr(importlib.import_module(f"{__package__}.{name}"), name)
+    return found
+
+
+@click.group(cls=_Program, context_settings={"show_default": True})
+@click.version_option(__version__, message="dltoolkit %(version)s", help="Show the version.")
+def app() -> None:
     """Why is this slow, which line do I change, and how much will I gain?"""
-
-
-app.command()(limited(analyze.analyze))
-app.command(context_settings=record.CONTEXT)(record.record)
-app.command()(calibrate.calibrate)
-app.command()(limited(whatif.whatif))
-app.command()(limited(diff.diff))
-app.command()(explain.explain)
-app.command()(limited(query.sql))
-app.command()(limited(query.query))
-app.command()(limited(ingest.ingest))
-app.command()(limited(export.export))
-app.command()(limited(batch.batch))
-app.command()(limited(collocate.collocate))

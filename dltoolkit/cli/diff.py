@@ -2,22 +2,16 @@
 
 import contextlib
 import math
-from typing import Annotated
+import sys
+from pathlib import Path
+from typing import Any
 
-import typer
+import click
 
 import dltoolkit
-from dltoolkit.cli import forms, output
-from dltoolkit.cli.options import (
-    PATH_HELP,
-    Engine,
-    Html,
-    Output,
-    Redact,
-    Strict,
-    open_run,
-    protect,
-)
+from dltoolkit.cli import forms, options, output
+from dltoolkit.cli.limits import limited
+from dltoolkit.cli.options import open_run, protect
 
 FAILED_GATE = 1
 
@@ -28,33 +22,39 @@ def _percentage(text: str) -> float:
     except ValueError:
         number = math.nan
     if not 0 <= number < math.inf:
-        raise typer.BadParameter(f"{text!r} is not a percentage of 0 or more, such as 5.")
+        raise click.BadParameter(f"{text!r} is not a percentage of 0 or more, such as 5.")
     return number
 
 
+@click.command()
+@click.argument("before", metavar="BEFORE", help=options.PATH_HELP)
+@click.argument("after", metavar="AFTER", help="Likewise.")
+@click.option(
+    "--fail-over",
+    type=_percentage,
+    metavar="PERCENT",
+    help="Exit with 1 if the step grew by more than this, and by more than the noise.",
+)
+@forms.option("text", "json", "markdown")
+@options.file
+@options.html
+@options.redact
+@click.option("--before-run", metavar="ID", help="One run of the store BEFORE.")
+@click.option("--after-run", metavar="ID", help="One run of the store AFTER.")
+@options.strict
+@options.trace_processor
+@limited
 def diff(
-    before: Annotated[str, typer.Argument(metavar="BEFORE", help=PATH_HELP)],
-    after: Annotated[str, typer.Argument(metavar="AFTER", help="Likewise.")],
-    fail_over: Annotated[
-        float | None,
-        typer.Option(
-            metavar="PERCENT",
-            parser=_percentage,
-            help="Exit with 1 if the step grew by more than this, and by more than the noise.",
-        ),
-    ] = None,
-    form: forms.Format = None,
-    file: Output = None,
-    html: Html = None,
-    redact: Redact = False,
-    before_run: Annotated[
-        str | None, typer.Option(metavar="ID", help="One run of the store BEFORE.")
-    ] = None,
-    after_run: Annotated[
-        str | None, typer.Option(metavar="ID", help="One run of the store AFTER.")
-    ] = None,
-    strict: Strict = False,
-    engine: Engine = None,
+    before: str,
+    after: str,
+    fail_over: float | None,
+    form: str | None,
+    file: Path | None,
+    html: Path | None,
+    redact: bool,
+    before_run: str | None,
+    after_run: str | None,
+    **opening: Any,
 ) -> None:
     """Compare two runs: what changed, by how much, and why."""
     form, file, html = forms.choose(form, file, html)
@@ -62,8 +62,8 @@ def diff(
         protect(given, file)
         protect(given, html)
     with (
-        open_run(before, before_run, None, strict, engine) as old,
-        open_run(after, after_run, None, strict, engine) as new,
+        open_run(before, run=before_run, **opening) as old,
+        open_run(after, run=after_run, **opening) as new,
     ):
         comparison = dltoolkit.diff(old, new, redact=redact)
     if html:
@@ -76,6 +76,6 @@ def diff(
     grew = f"The step grew by {comparison.change_share:.1%}"
     if failed:
         output.complain(f"{grew}, over the limit of {fail_over:g}%.", "failed")
-        raise typer.Exit(FAILED_GATE)
+        sys.exit(FAILED_GATE)
     if fail_over is not None and comparison.change_share * 100 > fail_over:
         output.warn([f"{grew}, but the steps are too uneven to be sure, so the gate passes."])

@@ -2,18 +2,15 @@
 
 import sys
 import textwrap
-from typing import Annotated
 
-import typer
+import click
 
 from dltoolkit.cli import output
 
 
-def explain(
-    rule: Annotated[
-        str | None, typer.Argument(metavar="RULE", help="Without it: the list.")
-    ] = None,
-) -> None:
+@click.command()
+@click.argument("rule", required=False, metavar="[RULE]", help="Without it: the list.")
+def explain(rule: str | None) -> None:
     """Say what a finding means, how to fix it, and when it is wrong."""
     from dltoolkit import rules
 

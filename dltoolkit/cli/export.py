@@ -2,33 +2,30 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
-from dltoolkit.cli import output
-from dltoolkit.cli.options import Engine, Redact, RunId, Sides, Strict, TracePath, open_run, protect
+from dltoolkit.cli import options, output
+from dltoolkit.cli.limits import limited
+from dltoolkit.cli.options import open_run, protect
 from dltoolkit.errors import QueryError
 
 MAX_STEPS = 1_000_000
 
 
-def export(
-    path: TracePath,
-    file: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .pftrace file.")],
-    steps: Annotated[
-        str | None, typer.Option("--steps", metavar="LIST", help="Only these, such as 5,7-9.")
-    ] = None,
-    redact: Redact = False,
-    run: RunId = None,
-    sides: Sides = None,
-    strict: Strict = False,
-    engine: Engine = None,
-) -> None:
+@click.command()
+@options.path
+@options.output_to("file", "FILE", "A .pftrace file.", required=True)
+@click.option("--steps", metavar="LIST", help="Only these, such as 5,7-9.")
+@options.redact
+@options.opening
+@limited
+def export(path: str, file: Path, steps: str | None, redact: bool, **opening: Any) -> None:
     """Write one timeline of all ranks for the Perfetto viewer, with the findings marked."""
     numbers = None if steps is None else _step_numbers(steps)
     protect(path, file)
-    with open_run(path, run, sides, strict, engine) as opened:
+    with open_run(path, **opening) as opened:
         opened.export(file, steps=numbers, redact=redact)
         output.warn(opened.warnings)
 

@@ -1,28 +1,15 @@
 """The form in which a command gives its result: text, JSON, Markdown or a page."""
 
-from enum import StrEnum
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Annotated, Any, Protocol
+from typing import IO, Any, Protocol
 
-import typer
+import click
 
 from dltoolkit.cli import output
 from dltoolkit.cli.options import ending
 from dltoolkit.files import replacing
 from dltoolkit.result import Result
-
-
-class Form(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    MARKDOWN = "markdown"
-
-
-class PlainForm(StrEnum):
-    """For a result without Markdown."""
-
-    TEXT = "text"
-    JSON = "json"
 
 
 class Document(Protocol):
@@ -35,33 +22,34 @@ class Document(Protocol):
     def to_text(self, *, width: int) -> str: ...
 
 
-def _option(forms: type[StrEnum]) -> Any:
-    meaning = "Default: by the ending of FILE, else text."
-    return typer.Option("--format", metavar="|".join(forms), help=meaning)
-
-
-Format = Annotated[Form | None, _option(Form)]
-PlainFormat = Annotated[PlainForm | None, _option(PlainForm)]
+def option(*forms: str, default: str = "by the ending of FILE, else text") -> Callable[..., Any]:
+    return click.option(
+        "--format",
+        "form",
+        type=click.Choice(forms),
+        metavar="|".join(forms),
+        help=f"Default: {default}.",
+    )
 
 
 def choose(
-    form: Form | None, file: Path | None, html: Path | None
-) -> tuple[Form, Path | None, Path | None]:
+    form: str | None, file: Path | None, html: Path | None
+) -> tuple[str, Path | None, Path | None]:
     """The form, its file and the page's file. `-o report.html` alone means `--html report.html`."""
     if not (html or form) and ending(file) == "html":
         html, file = file, None
-    return form or {"json": Form.JSON, "md": Form.MARKDOWN}.get(ending(file), Form.TEXT), file, html
+    return form or {"json": "json", "md": "markdown"}.get(ending(file), "text"), file, html
 
 
-def write(result: Document, form: Form, out: IO[str]) -> None:
-    if form is Form.TEXT:
+def write(result: Document, form: str, out: IO[str]) -> None:
+    if form == "text":
         print(result.to_text(width=output.width(out)), file=out)
     else:
-        print(result.to_json() if form is Form.JSON else result.to_markdown(), file=out)
+        print(result.to_json() if form == "json" else result.to_markdown(), file=out)
 
 
-def write_plain(result: Result, form: PlainForm | None, file: Path | None, out: IO[str]) -> None:
-    as_json = form is PlainForm.JSON if form else ending(file) == "json"
+def write_plain(result: Result, form: str | None, file: Path | None, out: IO[str]) -> None:
+    as_json = (form or ending(file)) == "json"
     print(result.to_json() if as_json else result.to_text(width=output.width(out)), file=out)
 
 

@@ -1,33 +1,25 @@
 """The `ingest` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 import dltoolkit
-from dltoolkit.cli import output
-from dltoolkit.cli.options import Engine, Sides, Strict, TracePath
+from dltoolkit.cli import options, output
+from dltoolkit.cli.limits import limited
 
 
-def ingest(
-    path: TracePath,
-    store: Annotated[
-        Path, typer.Option("--output", "-o", metavar="STORE", help="Created if need be.")
-    ],
-    sides: Sides = None,
-    strict: Strict = False,
-    engine: Engine = None,
-) -> None:
+@click.command()
+@options.path
+@options.output_to("store", "STORE", "Created if need be.", required=True)
+@options.side_files
+@options.strict
+@options.trace_processor
+@limited
+def ingest(path: str, store: Path, **reading: Any) -> None:
     """Add a run to a store of Parquet files, and print its id."""
-    run_id = dltoolkit.ingest_into(
-        path,
-        store,
-        side_files=sides or (),
-        strict=strict,
-        trace_processor=engine,
-        show_progress=True,
-    )
+    run_id = dltoolkit.ingest_into(path, store, show_progress=True, **reading)
     print(run_id)
     with dltoolkit.open(store, run=run_id) as opened:
         output.warn(opened.warnings)

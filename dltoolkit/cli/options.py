@@ -1,61 +1,60 @@
 """Arguments that several commands share."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 import dltoolkit
-from dltoolkit.cli.rows import RowFormat
 from dltoolkit.errors import StoreError
 
+Command = Callable[..., None]
+
+PATH = click.Path(path_type=Path)
+COUNT = click.IntRange(min=1)
 PATH_HELP = "A trace file, a folder that holds one run, a store, or - for standard input."
-TracePath = Annotated[str, typer.Argument(metavar="PATH", help=PATH_HELP)]
-RunId = Annotated[str | None, typer.Option("--run", metavar="ID", help="One run of a store.")]
-Sides = Annotated[
-    list[Path] | None,
-    typer.Option("--with", metavar="FILE", help="A side file, such as an execution trace."),
-]
-Strict = Annotated[bool, typer.Option("--strict", help="Refuse a damaged file; do not repair it.")]
-Engine = Annotated[
-    str | None,
-    typer.Option(
-        "--trace-processor", metavar="BINARY", help="Read Perfetto files with this program."
-    ),
-]
-Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here instead.")
-]
-Html = Annotated[
-    Path | None,
-    typer.Option("--html", metavar="FILE", help="Also write one page that works offline."),
-]
-Redact = Annotated[
-    bool,
-    typer.Option("--redact", help="Remove user names, hosts, absolute paths and source text."),
-]
-Rows = Annotated[
-    RowFormat | None,
-    typer.Option(
-        "--format",
-        metavar="table|json|csv",
-        help="Default: by the ending of FILE (also .parquet), else table.",
-    ),
-]
 
 
-def open_run(
-    path: str, run: str | None, sides: list[Path] | None, strict: bool, engine: str | None
-) -> "dltoolkit.Run":
-    return dltoolkit.open(
-        path,
-        run=run,
-        side_files=sides or (),
-        strict=strict,
-        trace_processor=engine,
-        show_progress=True,
+def output_to(name: str, metavar: str, meaning: str, required: bool = False) -> Callable[..., Any]:
+    return click.option(
+        "--output", "-o", name, type=PATH, metavar=metavar, required=required, help=meaning
     )
+
+
+path = click.argument("path", metavar="PATH", help=PATH_HELP)
+file = output_to("file", "FILE", "Write here instead.")
+html = click.option(
+    "--html", type=PATH, metavar="FILE", help="Also write one page that works offline."
+)
+redact = click.option(
+    "--redact", is_flag=True, help="Remove user names, hosts, absolute paths and source text."
+)
+
+# These have the names of the parameters of `dltoolkit.open`.
+run = click.option("--run", metavar="ID", help="One run of a store.")
+side_files = click.option(
+    "--with",
+    "side_files",
+    type=PATH,
+    multiple=True,
+    metavar="FILE",
+    help="A side file, such as an execution trace.",
+)
+strict = click.option("--strict", is_flag=True, help="Refuse a damaged file; do not repair it.")
+trace_processor = click.option(
+    "--trace-processor", metavar="BINARY", help="Read Perfetto files with this program."
+)
+
+
+def opening(command: Command) -> Command:
+    """All the options of `open_run`."""
+    return run(side_files(strict(trace_processor(command))))
+
+
+def open_run(path: str, **options: Any) -> "dltoolkit.Run":
+    return dltoolkit.open(path, show_progress=True, **options)
 
 
 def protect(path: str, file: Path | None) -> None:

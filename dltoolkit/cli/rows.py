@@ -1,19 +1,24 @@
-"""Write a query's result as a table, JSON or CSV. Text from a trace stays text in each."""
+"""Write a query's result as a table, JSON, CSV or Parquet. Text from a trace stays text in each."""
 
 import csv
 import itertools
 import re
 import shutil
 from collections.abc import Iterator
-from enum import StrEnum
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
-import duckdb
 import msgspec
 
-from dltoolkit.cli.output import complain
+import dltoolkit
+from dltoolkit.cli import forms, output
+from dltoolkit.cli.options import ending
+from dltoolkit.files import replacing
 from dltoolkit.terminal import aligned, narrow
 from dltoolkit.wording import printable
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation as Relation
 
 TABLE_ROWS = 100
 MIN_CELL = 16
@@ -21,26 +26,31 @@ _FETCH_ROWS = 4096
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _CONTROLS = re.compile("[\x7f-\x9f]")
 
-Relation = duckdb.DuckDBPyRelation
+option = forms.option(
+    "table", "json", "csv", default="by the ending of FILE (also .parquet), else table"
+)
 
 
-class RowFormat(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    CSV = "csv"
+def write(opened: "dltoolkit.Run", sql: str, form: str | None, file: Path | None) -> None:
+    from dltoolkit.api.run import unfetched
+
+    form = form or ending(file)
+    if file and form == "parquet":
+        with replacing(file, binary=True) as binary:
+            opened.sql(sql).write_parquet(binary)
+        return
+    with output.destination(file) as out, unfetched(opened, sql) as relation:
+        if relation is not None:
+            {"json": _json, "csv": _csv}.get(form, _table)(relation, out)
 
 
-def write_rows(relation: Relation, format_: RowFormat, file: IO[str]) -> None:
-    {RowFormat.TABLE: _table, RowFormat.JSON: _json, RowFormat.CSV: _csv}[format_](relation, file)
-
-
-def _rows(relation: Relation) -> Iterator[tuple[Any, ...]]:
+def _rows(relation: "Relation") -> Iterator[tuple[Any, ...]]:
     """The first rows are fetched at once, so that SQL that fails has written nothing."""
     rows = iter(relation.iter_rows())
     return itertools.chain(list(itertools.islice(rows, _FETCH_ROWS)), rows)
 
 
-def _json(relation: Relation, file: IO[str]) -> None:
+def _json(relation: "Relation", file: IO[str]) -> None:
     encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
     names: list[str] = []
     for name in relation.columns:
@@ -65,7 +75,7 @@ def _parsed(text: str) -> object:
         return text
 
 
-def _csv(relation: Relation, file: IO[str]) -> None:
+def _csv(relation: "Relation", file: IO[str]) -> None:
     terminal = file.isatty()
 
     def cell(value: object) -> object:
@@ -80,7 +90,7 @@ def _csv(relation: Relation, file: IO[str]) -> None:
     writer.writerows(map(cell, row) for row in rows)
 
 
-def _table(relation: Relation, file: IO[str]) -> None:
+def _table(relation: "Relation", file: IO[str]) -> None:
     """On a terminal, long text is cut and only the first rows are shown."""
     terminal = file.isatty()
     rows = (relation.limit(TABLE_ROWS + 1) if terminal else relation).fetchall()
@@ -94,7 +104,7 @@ def _table(relation: Relation, file: IO[str]) -> None:
     lines.insert(1, ["-" * width for width in widths])
     file.writelines(f"{line}\n" for line in aligned(lines, widths, numeric))
     if len(shown) < len(rows):
-        complain(f"only the first {TABLE_ROWS} rows are shown. Use -o FILE for all.", "note")
+        output.complain(f"only the first {TABLE_ROWS} rows are shown. Use -o FILE for all.", "note")
 
 
 def _cell(value: object) -> str:

@@ -1,0 +1,40 @@
+"""The `sql` command."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dltoolkit.cli import options, output, rows
+from dltoolkit.cli.limits import limited
+from dltoolkit.cli.options import open_run, protect
+from dltoolkit.cli.prompt import prompt
+from dltoolkit.errors import QueryError
+
+
+@click.command()
+@options.path
+@click.argument(
+    "statement", required=False, metavar="[SQL]", help="Without it: a prompt, or standard input."
+)
+@rows.option
+@options.file
+@options.opening
+@limited
+def sql(
+    path: str, statement: str | None, form: str | None, file: Path | None, **opening: Any
+) -> None:
+    """Run any DuckDB SQL over the tables and the queries."""
+    protect(path, file)
+    with open_run(path, **opening) as opened:
+        if statement is None and sys.stdin.isatty():
+            output.warn(opened.warnings)
+            prompt(lambda typed: rows.write(opened, typed, form, file))
+            return
+        statement = sys.stdin.read() if statement is None else statement
+        if not statement.strip():
+            raise QueryError('No SQL was given. Try: dltoolkit sql PATH "SHOW TABLES"')
+        warnings = opened.warnings
+        rows.write(opened, statement, form, file)
+        output.warn(warnings)
