@@ -1,0 +1,112 @@
+"""Write a recording's trace and notes, from the best that there is when it ends."""
+
+import contextlib
+import os
+import shutil
+
+from dltoolkit.errors import DLToolkitError
+from dltoolkit.hardware.calibration import calibrate
+from dltoolkit.recording import sources
+from dltoolkit.recording.backend import Backend
+from dltoolkit.recording.folder import Folder
+from dltoolkit.recording.notes import VERSION, File, Notes
+from dltoolkit.recording.opening import Opening
+from dltoolkit.recording.settings import Settings
+from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.window import Window
+
+
+class Saver:
+    """Without timed steps it takes the trace of the program's own profiler, or else the opening."""
+
+    def __init__(
+        self, folder: Folder, settings: Settings, user_files: UserFiles, opening: Opening
+    ) -> None:
+        self.notes: Notes | None = None
+        self._folder = folder
+        self._settings = settings
+        self._user_files = user_files
+        self._opening = opening
+
+    def save_timed(self, window: Window) -> Notes:
+        """Make this window the recording's trace."""
+        trace = window.save(self._folder.timed(window.backend.suffix), self._folder.path)
+        return self._begin_notes(window.backend, trace)
+
+    def finish(self, backends: list[Backend], steps: int, gave_way: bool) -> None:
+        """`steps` have ended in all. `gave_way` says that the program started its own profiler."""
+        if not self.notes and not self._adopt_foreign_trace(backends):
+            self._keep_opening(steps, gave_way)
+        elif self.notes and self.notes.trace.steps and not self.notes.detail:
+            self._take_lines_from_opening(self.notes)
+        if self.notes:
+            logged = sources.logged_places(self._folder.compile_log)
+            sources.quote((p for p in logged if self._user_files[p[0]]), self.notes.lines)
+            self.notes.write(self._folder.notes)
+            if self._settings.detail == "full" and self._folder.rank == 0:
+                self._calibrate(self.notes, backends)
+
+    def _calibrate(self, notes: Notes, backends: list[Backend]) -> None:
+        """Comes last, when nothing is being timed and the recording is safe."""
+        threads = max(b.threads() for b in backends if b.name == notes.framework)
+        with contextlib.suppress(DLToolkitError):
+            notes.cpu = calibrate(threads)
+            notes.write(self._folder.notes)
+
+    def _begin_notes(self, backend: Backend, trace: File) -> Notes:
+        self.notes = Notes(VERSION, trace, backend.name, slurm_job_id=os.getenv("SLURM_JOB_ID"))
+        if self._folder.world_size > 1:
+            self.notes.rank, self.notes.world_size = self._folder.rank, self._folder.world_size
+        if backend.compiles_by_running:
+            sources.quote(self._opening.places(functions_only=True), self.notes.lines)
+        return self.notes
+
+    def _keep_opening(self, steps: int, gave_way: bool) -> None:
+        if not (window := self._opening.window):
+            return
+        notes = self.save_timed(window)
+        sources.quote(self._opening.places(functions_only=False), notes.lines)
+        self._opening.save_graph(self._folder.timed(".et.json"))
+        if gave_way:
+            notes.warnings.append(
+                "This is only what ran before the script started its own profiler, which wrote no "
+                "trace. Remove that profiler, or have it export one."
+            )
+            return
+        if steps > 1:
+            cause = f"The recording ended after {steps} steps, before the warm-up was over"
+            advice = "Run more steps, or lower --warmup."
+        else:
+            cause, advice = "No steps were found", "If there is a loop, name its step with --step."
+        end = f"up to the cap of {self._opening.cap}" if self._opening.cap else "to its end"
+        slower = " and the cost of marking lines" if self._opening.has_lines else ""
+        if self._opening.graph_is_cut:
+            advice = f"Savings that rest on dataflow count only its first operators. {advice}"
+        notes.warnings.append(
+            f"{cause}, so the program was recorded from its start {end}. The times include "
+            f"set-up{slower}. {advice}"
+        )
+
+    def _take_lines_from_opening(self, notes: Notes) -> None:
+        window = self._opening.window
+        if window and window.steps and self._opening.has_lines:
+            notes.detail = window.save(
+                self._folder.detail(window.backend.suffix), self._folder.path
+            )
+            sources.quote(self._opening.places(functions_only=False), notes.lines)
+        elif self._settings.detail == "full" and notes.framework == "pytorch":
+            notes.warnings.append(
+                "The recording ended before its detailed steps, so it has no source lines. "
+                "Run more steps, or lower --steps."
+            )
+
+    def _adopt_foreign_trace(self, backends: list[Backend]) -> bool:
+        for backend in backends:
+            if (trace := backend.foreign_trace()) and trace.is_file():
+                if trace.parent != self._folder.path:
+                    suffix = backend.suffix + (".gz" if trace.suffix == ".gz" else "")
+                    trace = shutil.copyfile(trace, self._folder.timed(suffix))
+                notes = self._begin_notes(backend, File.of(trace, self._folder.path))
+                notes.warnings.append("This trace comes from the script's own profiler.")
+                return True
+        return False
