@@ -5,7 +5,6 @@ from dataclasses import dataclass
 # Work that matrix units can do. It is counted in its own number type, as PyTorch and XLA count
 # it: one complex multiply-add is 2 FLOPs.
 MATRIX = ("product", "convolution", "attention", "solver")
-MEMORY_BOUND = ("normalization", "reduction", "elementwise", "copy", "gather", "fused")
 
 ITEM_BYTES = {
     **dict.fromkeys(("bool", "int8", "uint8", "float8"), 1),

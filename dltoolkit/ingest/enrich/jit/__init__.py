@@ -1,16 +1,13 @@
 """What compilers and device graphs hide: the operators, modules and lines behind their kernels."""
 
 from dltoolkit.ingest.enrich.base import Linked
-
-TABLES = ("fusion_sources", "compiled_events", "compilations", "graph_breaks", "kernel_costs")
+from dltoolkit.schema import jit
 
 
 def apply(run: Linked) -> None:
-    from dltoolkit.ingest.writer import Writer
-
     for trace in run.traces:
-        for table in TABLES:
-            Writer(run.folder / trace.trace_id, trace.trace_id).write(table, [])
+        for table in jit.TABLES.keys() - {"hlo_modules"}:  # Linking has written that.
+            run.writer(trace.trace_id).write(table, [])
     if any(trace.jit for trace in run.traces) or any(
         file.kind == "compile-log" for file in run.side_files
     ):

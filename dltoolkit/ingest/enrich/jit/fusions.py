@@ -7,6 +7,9 @@ from typing import Any
 from dltoolkit.database import Row, literal
 from dltoolkit.findings import Place
 from dltoolkit.ingest.enrich.jit.workspace import ATTRIBUTED, Workspace, select_rows
+from dltoolkit.schema import ATTRIBUTION
+
+_OWNER = {name: type_ for name, (type_, _) in ATTRIBUTION.items() if name != "step"}
 
 
 def source_columns(place: Place | None, exact: bool) -> Row:
@@ -89,16 +92,6 @@ def _owner(fusion: Fusion) -> Row:
     if phases := {origin.phase for origin in fusion.origins if origin.phase}:
         owner["phase"] = "backward" if "backward" in phases else "forward"
     return owner
-
-
-_OWNER = {
-    "phase": "VARCHAR",
-    "module": "VARCHAR",
-    "source_file": "VARCHAR",
-    "source_line": "INTEGER",
-    "source_function": "VARCHAR",
-    "source_exact": "BOOLEAN",
-}
 
 
 def _attribute(work: Workspace, owners: list[Row]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from dltoolkit.database import Row
 from dltoolkit.findings import Place
 from dltoolkit.hlo import Instruction, Program, numpy_dtype, scopes, text
+from dltoolkit.ingest.enrich.jit.fusions import source_columns
 
 _ALLOCATE, _FREE = 0, 1  # Kinds of heap event. The third kind begins a life in a shared place.
 _STATE = re.compile(r"(?i)opt_?state|optimi[sz]er|\.(mu|nu)\b")
@@ -107,10 +108,7 @@ class Plan:
             "phase": phase,
             "module": scopes.module(text(last.metadata.op_name)),
         }
-        if place:
-            row |= {f"source_{key}": value for key, value in place._asdict().items()}
-            row["source_exact"] = True
-        return row
+        return row | source_columns(place, exact=True)
 
     def _place(self, instruction: Instruction) -> Place | None:
         stack = self._program.stack(instruction)

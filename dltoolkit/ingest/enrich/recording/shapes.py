@@ -2,13 +2,9 @@
 
 from dltoolkit.database import Connection
 from dltoolkit.ingest.enrich.parts import PARTS
-from dltoolkit.schema import TABLES
 
-CARRIED = tuple(
-    name
-    for name in ("input_dims", "input_types", "flops", "bytes", "dtype")
-    if name in TABLES["ops"].columns
-)
+CARRIED = ("input_dims", "input_types", "flops", "bytes", "dtype")
+
 
 # Every operator, nested or not, under the group of matches that its top-level call is in.
 _GROUPED = f"""
