@@ -163,7 +163,7 @@ class Graph:
                         taken.add(found[-1])
 
 
-def multiplication(graph: Graph, op: Op, divides: bool) -> Op:
+def multiplication(graph: Graph, op: Op, divides: bool) -> None:
     """Make an element-wise product a scaling, if a factor is one number."""
     left, right = map(graph.original, op.inputs)
     if right.is_scalar or (left.is_scalar and not divides):
@@ -171,7 +171,6 @@ def multiplication(graph: Graph, op: Op, divides: bool) -> Op:
         op.kind, op.inputs, op.scalars, op.weights = "sum", [scaled], [scalar], [None]
     else:
         op.kind = "pure" if divides else "multiply"
-    return op
 
 
 def add_product(graph: Graph, op: Op, addend: View | None, weights: list[float | None]) -> None:
@@ -186,8 +185,8 @@ def add_product(graph: Graph, op: Op, addend: View | None, weights: list[float |
     graph.add(Op("sum", op.node, inputs, [result], {}, weights, scope=op.scope))
 
 
-def are_matrices(left: View | None, right: View | None, out: View | None) -> bool:
+def are_matrices(left: View, right: View, out: View) -> bool:
     """Whether these can be the factors and the result of a product."""
-    if left is None or right is None or out is None or not out.size:
+    if not out.size:
         return False
     return left.shape[2] == right.shape[1] > 0 and out.shape[1:] == (left.shape[1], right.shape[2])
