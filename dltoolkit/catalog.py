@@ -18,7 +18,7 @@ from dltoolkit import database, library
 from dltoolkit.analyses import all_analyses
 from dltoolkit.analyses.base import Analysis
 from dltoolkit.database import Row
-from dltoolkit.errors import QueryError, StoreError, reason
+from dltoolkit.errors import QueryError, StoreError, TraceError, reason
 from dltoolkit.resources import Resources
 from dltoolkit.schema import TABLES
 from dltoolkit.schema.fleet import FLEET_TABLES
@@ -68,7 +68,7 @@ class Catalog:
 
     def rows(self, select: str) -> list[Row]:
         """The result of the project's own SQL."""
-        with self.reading():
+        with self.reading(), self._refusing_overflow():
             self.prepare(select)
             return database.rows(self.db, select)
 
@@ -76,7 +76,7 @@ class Catalog:
         return next((value for row in self.rows(select) for value in row.values()), None)
 
     def arrow(self, select: str) -> "pa.Table":
-        with self.reading():
+        with self.reading(), self._refusing_overflow():
             self.prepare(select)
             return self.db.sql(select).to_arrow_table()
 
@@ -143,6 +143,18 @@ class Catalog:
             database.load_table(self.db, f"_{name}", made)
             made = f"FROM _{name}"
         return database.conform(self.db, made, analysis.types)
+
+    @contextlib.contextmanager
+    def _refusing_overflow(self) -> Iterator[None]:
+        """No sum of true times or sizes passes 64 bits."""
+        try:
+            yield
+        except (duckdb.OutOfRangeException, duckdb.ConversionException) as error:
+            if self.runs[1:] or "out of range" not in str(error).lower():
+                raise
+            raise TraceError(
+                f"{self.runs[0].manifest.source}: holds impossible values: {reason(error)}"
+            ) from error
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:

@@ -74,7 +74,9 @@ def literal(value: object) -> str:
         case list() | tuple():
             return f"[{', '.join(map(literal, value))}]"
     text = str(value).encode(errors="replace").decode().replace("'", "''")
-    return "('" + text.replace("\0", "' || chr(0) || '") + "')" if "\0" in text else f"'{text}'"
+    if "\0" in text:  # It would end the statement.
+        return "concat_ws(chr(0), '" + text.replace("\0", "', '") + "')"
+    return f"'{text}'"
 
 
 def exact_path(path: Path) -> str:

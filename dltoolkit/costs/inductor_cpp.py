@@ -11,7 +11,7 @@ from dltoolkit.costs.inductor import arithmetic_in
 Shape = tuple[int, ...]
 
 _DEFINITION = re.compile(r"^(cpp_fused\w*) = async_compile\.\w+\(.*?'''(.*?)'''", re.M | re.S)
-_POINTER = re.compile(r"([\w:]+)\* (?:__restrict__ )?(in|out|in_out)_ptr\d+[,)]")
+_POINTER = re.compile(r"(?<![\w:])([\w:]+)\* (?:__restrict__ )?(in|out|in_out)_ptr\d+[,)]")
 _LOOP = re.compile(r"for\(\w+ x(\d{1,2})=[^;]*; x\d+<static_cast<\w+>\((\w+?)L*\)")
 _SIZED = re.compile(
     r" +(?:(\w+) = (?:empty_strided\w*\(|reinterpret_tensor\(\w+, )|assert_size_stride\((\w+), )"

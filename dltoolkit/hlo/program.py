@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from dltoolkit.findings import Place
 from dltoolkit.hlo.messages import Computation, Instruction, Proto
-from dltoolkit.hlo.shapes import shape_of
+from dltoolkit.hlo.shapes import is_possible, shape_of
 from dltoolkit.protos import text
 
 _CONTAINERS = {b"fusion", b"call", b"while", b"conditional", b"async-start"}
@@ -31,6 +33,9 @@ class Program:
         self.computations: dict[int, Computation] = {c.id: c for c in self._module.computations}
         self.entry: Computation = self.computations.get(self._module.entry_id)
         self._computations = {id_: c.instructions for id_, c in self.computations.items()}
+        shapes = (i.shape for found in self._computations.values() for i in found)
+        if not all(map(is_possible, {s.SerializeToString(): s for s in shapes}.values())):
+            raise DecodeError("an array has an impossible shape")
         self._stacks: dict[int, list[Place]] = {}
 
     @cached_property

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from dltoolkit.hlo.messages import Instruction, Shape
 
+_MAX_RANK = 256
+_MAX_ELEMENTS = 1 << 56  # Inside a fusion, an array may be far larger than any memory.
 _NAMES = (
     "? pred s8 s16 s32 s64 u8 u16 u32 u64 f16 f32 f64 tuple opaque c64 bf16 token c128 f8e5m2 "
     "f8e4m3fn s4 u4 f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz s2 u2 f8e4m3 f8e3m4 s1 u1 f4e2m1fn "
@@ -39,6 +41,16 @@ def leaves(shape: Shape) -> Iterator[Shape]:
         yield shape
     for part in shape.tuple_shapes:
         yield from leaves(part)
+
+
+def is_possible(shape: Shape) -> bool:
+    """False for damage, on which sizes would overflow or take long to work out."""
+    return all(
+        len(sizes := array.dimensions) <= _MAX_RANK
+        and min(sizes, default=0) >= 0
+        and math.prod(filter(None, sizes)) < _MAX_ELEMENTS
+        for array in (shape, *leaves(shape))
+    )
 
 
 def bytes_of(shape: Shape) -> int:

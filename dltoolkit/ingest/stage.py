@@ -11,6 +11,11 @@ from dltoolkit.database import Connection, conform, empty
 from dltoolkit.errors import ForeignFileError, TraceError
 from dltoolkit.resources import Resources
 
+# Anything longer or larger is damage, and sums of such would overflow.
+MAX_DUR_NS = 366 * 24 * 3600 * 10**9
+MAX_BYTES = 1 << 44
+BASE_BITS = 62  # Of the wall time that a trace counts from.
+
 _THREAD = {"pid": "BIGINT", "tid": "BIGINT"}
 
 # Columns that a reader leaves out are NULL.

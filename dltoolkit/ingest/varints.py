@@ -7,6 +7,7 @@ from dltoolkit.arrays import Ints
 
 VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
 PADDING = bytes(32)  # Must follow the data: reads may run past a damaged last message.
+MAX_FIELDS = 1 << 16  # In one message. Each costs a round of decoding.
 _LONGEST_VARINT = 10
 
 

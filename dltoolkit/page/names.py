@@ -8,7 +8,7 @@ from dltoolkit.wording import cut, short_name
 LIMIT = 56
 
 # PyTorch launches most small operators through a few generic kernels: the functor says which.
-_GENERIC = re.compile(r"\w*(elementwise_kernel|reduce_kernel|multi_tensor_apply_kernel)\w*<")
+_GENERIC = re.compile(r"(elementwise_kernel|reduce_kernel|multi_tensor_apply_kernel)\w*+<")
 _FUNCTOR = re.compile(r"\b\w+(?:Functor\w*|_kernel\w*|Ops|_functor|_impl)\b|\bCUDAFunctor\w+")
 _WRAPPER = re.compile(r"gpu_kernel|elementwise_kernel|(Unary|Binary)Functor|func_wrapper")
 _FUSED = re.compile(r"\w+_fused_\w+(_\d{1,6})")  # Only its number tells it from its like.
@@ -46,7 +46,7 @@ def _demangled(name: str) -> str:
 
 def brief_path(place: str) -> str:
     """Each long path with only its last folder."""
-    return re.sub(r"[^\s;]{16,}[/\\](?=[^\s/\\]+[/\\][^\s/\\]+)", "…/", place)
+    return re.sub(r"(?<![^\s;])[^\s;]{16,}[/\\](?=[^\s/\\]+[/\\][^\s/\\]+)", "…/", place)
 
 
 def shapes(dims: str) -> str:

@@ -20,7 +20,7 @@ _KEY = re.compile(rb'[\s,]*("(?:[^"\\]|\\.)*")\s*:\s*')
 _AFTER_VALUE = re.compile(rb',\s*(?:"|\}|\Z)|\}')
 _KEY_START = re.compile(rb'[\s,]*"[^"]*"?\s*')
 _NOTHING = re.compile(rb"[\s,]*")
-_CLOSING = re.compile(rb"\s*(,?)\s*\}\s*")
+_CLOSING = re.compile(rb"\s*+(,?)\s*+\}\s*")
 # Inside damaged text, depth is unknown: only these are sure to be top-level keys.
 _KNOWN_KEY = re.compile(
     rb'"(?:schemaVersion|deviceProperties|computeProperties|distributedInfo|baseTimeNanoseconds'

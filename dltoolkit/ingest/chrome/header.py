@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from dltoolkit.database import literal
-from dltoolkit.ingest.stage import Header, Stage, natural
+from dltoolkit.ingest.stage import BASE_BITS, Header, Stage, natural
 
 
 def read_header(metadata: dict[str, Any], stage: Stage) -> None:
@@ -14,7 +14,7 @@ def read_header(metadata: dict[str, Any], stage: Stage) -> None:
     stage.header = Header(
         rank=natural(distributed.get("rank"), bits=31),
         world_size=natural(distributed.get("world_size"), bits=31),
-        base_ns=natural(metadata.get("baseTimeNanoseconds"), bits=63),
+        base_ns=natural(metadata.get("baseTimeNanoseconds"), bits=BASE_BITS),
         metadata=metadata,
     )
     devices = metadata.get("deviceProperties", metadata.get("computeProperties"))

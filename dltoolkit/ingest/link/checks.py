@@ -15,7 +15,7 @@ OVERRUN_NS = 1_000_000
 
 
 _DOUBTS = {
-    "Events that never ended": "Their duration is unknown and counts nowhere.",
+    "Events that never ended, or last over a year": "Their duration is unknown and counts nowhere.",
     "Device events without timing": "They are in `events`, but in no total.",
     "Device events whose correlation id is on several calls": "They were matched by order.",
     "Device events without a correlation id": "They count, but have no launch.",

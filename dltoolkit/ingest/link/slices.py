@@ -13,7 +13,7 @@ from dltoolkit.database import conform, literal, load_table
 from dltoolkit.ingest.dialects.base import FIELDS, LABELS, Dialect
 from dltoolkit.ingest.link.dictionary import Dictionary, Distinct
 from dltoolkit.ingest.link.intervals import pack
-from dltoolkit.ingest.stage import Stage
+from dltoolkit.ingest.stage import MAX_BYTES, MAX_DUR_NS, Stage
 
 DEVICE_KINDS = ("kernel", "copy", "memset")
 
@@ -31,6 +31,8 @@ _SELECT = f"""
 SELECT *, {_KEYS} FROM (
     SELECT * REPLACE (coalesce(rank, {{rank}}) AS rank, coalesce(pid, 0) AS pid,
         coalesce(tid, 0) AS tid, coalesce(backward, false) AS backward,
+        if(dur_ns <= {MAX_DUR_NS}, dur_ns, NULL) AS dur_ns,
+        if(bytes BETWEEN 0 AND {MAX_BYTES}, bytes, NULL) AS bytes,
         if(kind IN {DEVICE_KINDS}, device, NULL) AS device,
         if(kind IN {DEVICE_KINDS}, stream, NULL) AS stream)
     FROM ({{fields}}))"""

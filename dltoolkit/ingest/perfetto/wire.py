@@ -17,9 +17,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from dltoolkit.arrays import Flags, Ints, from_arrow, to_arrow
 from dltoolkit.ingest.perfetto.columns import Text
-from dltoolkit.ingest.varints import FIXED32, FIXED64, PADDING, SIZED, VARINT, varints
-
-MAX_FIELDS = 1 << 16  # In one message. Each costs a round.
+from dltoolkit.ingest.varints import FIXED32, FIXED64, MAX_FIELDS, PADDING, SIZED, VARINT, varints
 
 Field = str | int  # A name, or the number of an extension.
 

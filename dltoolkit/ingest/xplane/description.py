@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from dltoolkit.arrays import strings, to_arrow
 from dltoolkit.database import literal
-from dltoolkit.ingest.stage import Header, Stage, natural
+from dltoolkit.ingest.stage import BASE_BITS, Header, Stage, natural
 from dltoolkit.ingest.xplane import messages
 from dltoolkit.ingest.xplane.layout import Layout
 from dltoolkit.ingest.xplane.metadata import Metadata
@@ -23,7 +23,7 @@ _TEXTS = {"hostnames": messages.HOSTNAMES, "errors": messages.ERRORS, "warnings"
 
 def make_header(layout: Layout, properties: dict[str, dict[str, Any]]) -> Header:
     """`properties` are the stats of each plane, by its name."""
-    base_ns = natural(properties.get(ENVIRONMENT, {}).get("profile_start_time"), bits=63)
+    base_ns = natural(properties.get(ENVIRONMENT, {}).get("profile_start_time"), bits=BASE_BITS)
     origins = (line.timestamp_ns for plane in layout.planes for line in plane.lines)
     if base_ns and max(origins, default=0) >= base_ns:
         base_ns = 0  # The lines are on the wall clock already.

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dltoolkit.arrays import Flags, Ints
-from dltoolkit.ingest.varints import FIXED32, FIXED64, PADDING, SIZED, VARINT, varints
+from dltoolkit.ingest.varints import FIXED32, FIXED64, MAX_FIELDS, PADDING, SIZED, VARINT, varints
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def shred(records: pa.Array) -> Shredded:
         if len(rare := np.flatnonzero(~sized & (wire_type != VARINT))):
             position[rare] = body[rare] + np.where(wire_type[rare] == FIXED64, 8, 4)
             broken[rare] |= ~np.isin(wire_type[rare], (FIXED64, FIXED32))
-        broken |= position > limit
+        broken |= (position > limit) | (len(rounds) > MAX_FIELDS)
         bad[rows[broken]] = True
         rounds.append((rows, tags, values, position))
         if not (more := (position < limit) & ~broken).all():

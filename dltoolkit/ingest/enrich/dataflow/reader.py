@@ -16,6 +16,8 @@ MAX_NODE_CHARS = 1 << 24
 # Reading ends with the step in which the first count is passed, and at the second at the latest.
 ENOUGH_CALLS = 30_000
 MAX_CALLS = 100_000
+# What Python raises where a value is absent, or of another type or size than the schema's.
+MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
 
 _NODES = re.compile(r'"nodes"\s*:\s*\[')
 _PID = re.compile(r'"pid"\s*:\s*(\d{1,18})')
@@ -77,7 +79,7 @@ def read(path: Path) -> ExecutionTrace:
                     trace.whole = False
                     trace.warning = f"{path} is long, so only its first {count:,} calls were read."
                     break
-        except (_BrokenError, LookupError, TypeError, ValueError, RecursionError) as error:
+        except (_BrokenError, *MISSHAPEN) as error:
             if not trace.calls:
                 raise TraceError(f"{path}: it is damaged, or no execution trace.") from error
             trace.whole = False

@@ -18,8 +18,8 @@ _TEMPLATES = ("to", "type_as", "view_as", "expand_as", "reshape_as")  # `other` 
 _OVERWRITES = re.compile(
     r"(_foreach_)?(copy|fill|zero|normal|uniform|bernoulli|random|exponential)_"
 )
-_ARGUMENT = re.compile(r"\s*(?P<type>.*?) (?P<name>\w+)(=.*)?")
-_COMMA = re.compile(r",(?![^\[(]*[\])])")
+_ARGUMENT = re.compile(r"\s*+(?P<type>.*?) (?P<name>\w+)(=.*)?")
+_COMMA = re.compile(r",(?![^\[(]{0,200}[\])])")
 
 
 @dataclass(frozen=True, slots=True)

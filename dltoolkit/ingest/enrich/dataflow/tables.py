@@ -107,10 +107,7 @@ def load(db: Connection, path: Path, volatile: Volatile = ()) -> list[str]:
                     f"CREATE OR REPLACE TABLE {name} AS FROM read_ndjson("
                     f"{literal(exact_path(file))}, columns = {{{columns}}})"
                 )
-    except (
-        *(LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError),
-        duckdb.InvalidInputException,
-    ) as error:
+    except (*reader.MISSHAPEN, duckdb.InvalidInputException) as error:
         raise TraceError(f"{path}: it is damaged: it holds impossible tensors.") from error
     return [trace.warning] if trace.warning else []
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from dltoolkit.costs.call import CPP_DTYPES
 from dltoolkit.ingest.enrich.dataflow.reader import Values
+from dltoolkit.ingest.stage import MAX_BYTES
 
 _ITEM_TYPE = re.compile(r"Tensor\((?:[^()]|\([^()]*\))*\)|\w+")
 
@@ -53,10 +54,15 @@ def _view(
         return
     address = (storage, device) if storage else None
     last = 0
+    # This also refuses a text or a list, which multiplying would repeat until memory is full.
+    if min(0, offset, count, itemsize, *shape) < 0 and address:
+        raise ValueError
     if strides is not None and address:
-        count = math.prod(size for size, step in zip(shape, strides, strict=True) if step)
+        count = math.prod(size for size, step in zip(shape, strides, strict=True) if step > 0)
         last = sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
     size, end = count * itemsize, (offset + last + 1) * itemsize
+    if address and size > MAX_BYTES:
+        raise OverflowError
     yield View(position, item, tensor, address, shape, strides, offset, _dtype(type_), size, end)
 
 

@@ -15,7 +15,7 @@ MIN_MISSES = 2
 MAX_REASON = 200
 
 _VERSION = re.compile(r"(.+)/(\d{1,9})")
-_GUARD = re.compile(r'\d+/\d+: (.+?)(?:\s+# .*|\\n.*|",?)?$', re.M)
+_GUARD = re.compile(r'\d/\d+: (.+?)(?:(?<!\s)\s+# .*|\\n.*|",?)?$', re.M)
 
 
 class Frames:

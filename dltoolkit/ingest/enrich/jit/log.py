@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -42,14 +42,18 @@ class Graph:
     pre_nodes: dict[str, list[str]] = field(default_factory=dict)  # By node of `post_nodes`.
 
 
+Seconds = Annotated[float, msgspec.Meta(gt=-1e18, lt=1e18)]  # Not NaN either.
+Line = Annotated[int, msgspec.Meta(ge=-1, lt=1 << 31)]
+
+
 class Metrics(msgspec.Struct):
     co_name: str | None = None
     co_filename: str | None = None
     co_firstlineno: int | None = None
-    start_time: float | None = None
+    start_time: Seconds | None = None
     start_time_us: int | None = None
     duration_us: int | None = None
-    entire_frame_compile_time_s: float | None = None
+    entire_frame_compile_time_s: Seconds | None = None
     fail_type: str | None = None
     fail_reason: str | None = None
     recompile_reason: str | None = None
@@ -88,7 +92,7 @@ class Writer(NamedTuple):
 
 class _Frame(msgspec.Struct):
     filename: int
-    line: int
+    line: Line
     name: str
 
 

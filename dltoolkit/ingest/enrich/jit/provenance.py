@@ -54,7 +54,7 @@ def calls(graph: Graph) -> Iterator[Call]:
                 name,
                 f"{handle[1]}:{handle[2]}" if handle and own else None,
                 re.findall(r"\w+", sources[1]) if sources else [],
-                re.findall(r"\w+\.(\w+)", sources[2]) if sources else [],
+                re.findall(r"\b\w+\.(\w+)", sources[2]) if sources else [],
             )
             handle = sources = None
 

@@ -3,6 +3,7 @@
 import json
 
 from dltoolkit.database import literal
+from dltoolkit.ingest.stage import MAX_BYTES
 
 READS = ("events", "ops", "steps", "host_spans")  # The tables that the SQL is formatted with.
 
@@ -22,7 +23,6 @@ _ARGS = dict.fromkeys(_NUMBERS, "BIGINT") | dict.fromkeys(
 )
 _STRUCTURE = literal(json.dumps(_ARGS)).replace("{", "{{").replace("}", "}}")
 _TYPE_NAMES = " ".join(f"WHEN {code} THEN '{name}'" for code, name in _DEVICE_TYPES.items())
-_MAX_BYTES = 1 << 44  # A larger block is damage, and sums of such would overflow.
 _FACTORIES = "('aten::empty', 'aten::empty_strided', 'aten::resize_')"
 _OWNER = "phase, module, source_file, source_line, source_function, source_exact"
 
@@ -63,7 +63,7 @@ FROM (SELECT *, json_transform(args, {_STRUCTURE}) AS a FROM found WHERE name NO
 LEFT JOIN stated s USING (parent_id)
 WHERE CASE WHEN name = '[OutOfMemory]' THEN a.Bytes > 0
     WHEN coalesce(a.Bytes, a.allocation_bytes) IS NULL THEN name = 'MemoryDeallocation'
-    ELSE try(abs(coalesce(a.Bytes, a.allocation_bytes))) BETWEEN 1 AND {_MAX_BYTES} END"""
+    ELSE try(abs(coalesce(a.Bytes, a.allocation_bytes))) BETWEEN 1 AND {MAX_BYTES} END"""
 
 # An event belongs to the operator that the program called, or else to what the host was doing.
 ATTRIBUTE = f"""
