@@ -1,6 +1,7 @@
 """Synthetic jobs and archives, and what a store holds in a form that can be compared."""
 
 import os
+import threading
 from pathlib import Path
 
 from simulator import Simulator
@@ -21,12 +22,16 @@ class Inline:
     def tend(self, work):
         return 1
 
-    async def run(self, function, *arguments):
+    async def run(self, function, *arguments, seconds):
         self.tasks.append(arguments[1].__name__)
         return function(*arguments)
 
     def close(self):
         pass
+
+
+def never_ends(work):
+    threading.Event().wait()
 
 
 def tiny(path, start=0, pid=1, rank=None, world_size=2, kernel_us=5):

@@ -8,8 +8,10 @@ from dltoolkit.batch import engines
 from dltoolkit.batch.coordinator import run_batch
 from dltoolkit.batch.engines.base import Slurm
 from dltoolkit.batch.result import BatchResult
-from dltoolkit.errors import StoreError
+from dltoolkit.errors import DLToolkitError, StoreError
 from dltoolkit.files import PathLike
+
+MAX_TASK_SECONDS = 1_000_000  # The system cannot wait much longer in one call.
 
 
 def batch_into(
@@ -19,6 +21,7 @@ def batch_into(
     jobs: PathLike | Sequence[PathLike] = (),
     dry_run: bool = False,
     retry: bool = False,
+    task_seconds: int = 1800,
     workers: int | None = None,
     scheduler: str | None = None,
     slurm: Slurm | None = None,
@@ -29,11 +32,14 @@ def batch_into(
     `jobs` are files from `sacct`, or CSV files. `dry_run` only finds the runs, on this machine.
     `retry` tries failed inputs again and mends damaged runs. The work is done by `workers` local
     processes, by the Dask cluster at the address `scheduler`, or by `workers` jobs of `slurm`.
+    A file whose reading, or a run whose analysis, takes over `task_seconds` becomes a failure.
     """
 
     def whole(path: PathLike) -> Path:
         return Path(os.path.abspath(Path(path).expanduser()))
 
+    if not 0 < task_seconds <= MAX_TASK_SECONDS:
+        raise DLToolkitError(f"A task's time limit must be from 1 to {MAX_TASK_SECONDS:,} seconds.")
     if dry_run:
         output, engine = None, engines.choose(None if slurm else workers, None, None)
     elif output is None:
@@ -42,4 +48,4 @@ def batch_into(
         engine = engines.choose(workers, scheduler, slurm)
     files = [whole(path) for path in ([jobs] if isinstance(jobs, str | os.PathLike) else jobs)]
     folder = None if output is None else whole(output)
-    return run_batch(whole(archive), folder, engine, files, retry, show_progress)
+    return run_batch(whole(archive), folder, engine, files, retry, task_seconds, show_progress)

@@ -38,6 +38,7 @@ def run_batch(
     engine: Engine,
     job_files: Sequence[Path],
     retry: bool,
+    task_seconds: float,
     show_progress: bool,
 ) -> BatchResult:
     """Without `output` it is a dry run, which works in a temporary store."""
@@ -61,7 +62,8 @@ def run_batch(
         holdings = Holdings(folder, book.work)
         if retry:
             holdings.forget_damaged()
-        dispatcher = Dispatcher(engine, tasks.Context(archive, book.work, __version__))
+        context = tasks.Context(archive, book.work, __version__)
+        dispatcher = Dispatcher(engine, context, task_seconds)
         batch = Batch(archive, dispatcher, book, holdings, retry, None if output else [])
         coordinator = _Coordinator(batch, engine, status)
         if job_rows:

@@ -1,11 +1,11 @@
-"""Hand tasks to an engine, and find out which of them kill their workers."""
+"""Hand tasks to an engine, and find out which of them kill their workers or never end."""
 
 import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
 from dltoolkit.batch import tasks
-from dltoolkit.batch.engines.base import Engine, WorkerDiedError
+from dltoolkit.batch.engines.base import Engine, OverdueError, WorkerDiedError
 from dltoolkit.batch.model import Refusal
 
 T = TypeVar("T")
@@ -14,9 +14,10 @@ ATTEMPTS_ALONE = 2
 
 
 class Dispatcher:
-    def __init__(self, engine: Engine, context: tasks.Context) -> None:
+    def __init__(self, engine: Engine, context: tasks.Context, seconds: float) -> None:
         self._engine = engine
         self._context = context
+        self._seconds = seconds
         self._running = 0
         self._idle = asyncio.Event()
         self._open = asyncio.Event()  # Not while a suspect runs.
@@ -27,7 +28,16 @@ class Dispatcher:
         """A task whose worker died is run again alone: a neighbour may have been the cause."""
 
         async def attempt() -> T | Refusal:
-            return await self._engine.run(tasks.attempt, self._context, task, *arguments)
+            try:
+                return await self._engine.run(
+                    tasks.attempt, self._context, task, *arguments, seconds=self._seconds
+                )
+            except OverdueError:
+                return Refusal(
+                    "crashed",
+                    f"was given up after {self._seconds:,.0f} s. "
+                    "To wait longer, use --retry with a larger --task-seconds.",
+                )
 
         while not self._open.is_set():
             await self._open.wait()

@@ -35,6 +35,12 @@ def _for_slurm(name: str, metavar: str, meaning: str, **settings: Any) -> Callab
 @click.option("--dry-run", is_flag=True, help="Show which files form each run, and store nothing.")
 @click.option("--retry", is_flag=True, help="Try failed inputs again, and mend damaged runs.")
 @click.option(
+    "--task-seconds",
+    default=1800,
+    metavar="N",
+    help="Give up on a file or run that takes longer. Default: 1800.",
+)
+@click.option(
     "--workers", type=int, metavar="N", help="Processes (default: one a core), or Slurm jobs (4)."
 )
 @click.option(
@@ -55,6 +61,7 @@ def batch(
     jobs: tuple[Path, ...],
     dry_run: bool,
     retry: bool,
+    task_seconds: int,
     workers: int | None,
     scheduler: str | None,
     slurm: bool,
@@ -72,6 +79,7 @@ def batch(
         jobs=jobs,
         dry_run=dry_run,
         retry=retry,
+        task_seconds=task_seconds,
         workers=workers,
         scheduler=scheduler,
         slurm=dltoolkit.Slurm(**given) if slurm else None,

@@ -77,8 +77,8 @@ FAILURES = Table(
         "path": ("VARCHAR", "The file, folder or `ARCHIVE/MEMBER`."),
         "kind": (
             "VARCHAR",
-            "`refused` (damaged or unreadable), `crashed` (killed its worker, or ran out of "
-            "memory), `unwritten` (such as a full disk) or `error` (a fault of DLToolkit).",
+            "`refused` (damaged or unreadable), `crashed` (killed its worker, or ran out of time "
+            "or memory), `unwritten` (such as a full disk) or `error` (a fault of DLToolkit).",
         ),
         "cause": ("VARCHAR", "What was wrong."),
         "job_id": ("VARCHAR", "As the path names it."),

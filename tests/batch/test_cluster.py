@@ -6,12 +6,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
 from batch_support import contents, leftovers, tiny, with_mishaps
 
 import dltoolkit
+from dltoolkit.batch.engines.base import OverdueError
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
@@ -53,6 +55,16 @@ def test_dask_survives_a_killed_worker_and_a_trace_that_always_kills(
     assert (tmp_path / "log/once").exists()
     assert contents(store) == expected
     assert addresses(tmp_path / "log") == {"127.0.0.1"}
+
+
+def test_a_dask_worker_gives_up_an_overdue_call():
+    released = threading.Event()
+    with pytest.raises(OverdueError):
+        dask_engine.within(0.01, released.wait)
+    released.set()
+    assert dask_engine.within(600, lambda: 7) == 7
+    with pytest.raises(ZeroDivisionError):
+        dask_engine.within(600, lambda: 1 / 0)
 
 
 def test_a_scheduler_that_is_not_there_is_named(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Nothing lost, nothing twice."""
 
 import asyncio
+import contextlib
 import errno
 import fcntl
 import os
@@ -11,11 +12,13 @@ import subprocess
 import sys
 
 import pytest
-from batch_support import SECOND, contents, leftovers, tiny, with_mishaps
+from batch_support import SECOND, contents, leftovers, never_ends, tiny, with_mishaps
 from support import cli, select
 
 import dltoolkit
-from dltoolkit.batch import coordinator, index, summary
+from dltoolkit.batch import coordinator, index, summary, tasks
+from dltoolkit.batch.dispatch import Dispatcher
+from dltoolkit.batch.engines.local import LocalEngine
 from dltoolkit.ingest.writer import Writer
 
 KERNELS = """
@@ -171,6 +174,17 @@ def test_workers_may_die_and_a_trace_that_always_kills_is_a_failure(tmp_path, un
     assert contents(store) == expected
 
 
+def test_a_task_past_its_time_is_a_failure_and_its_worker_is_replaced(tmp_path):
+    context = tasks.Context(tmp_path, tmp_path, dltoolkit.__version__)
+    with contextlib.closing(LocalEngine(1)) as engine:
+        first = asyncio.run(engine.run(os.getpid, seconds=600))
+        refusal = asyncio.run(Dispatcher(engine, context, 0.01).run(never_ends))
+        assert (refusal.kind, "--task-seconds" in refusal.cause) == ("crashed", True)
+        assert asyncio.run(engine.run(os.getpid, seconds=600)) != first
+    with pytest.raises(ProcessLookupError):
+        os.kill(first, 0)
+
+
 def test_a_second_batch_waits_for_the_first(tmp_path, undisturbed):
     archive, expected = undisturbed
     store = tmp_path / "store"
@@ -218,6 +232,7 @@ def test_without_locks_a_batch_inside_another_does_no_harm(tmp_path, quick, monk
         ({"output": None}, "Give a store"),
         ({"output": "."}, "is not a store"),
         ({"workers": 0}, "1 or more"),
+        ({"task_seconds": 0}, "time limit"),
         ({"workers": 2, "scheduler": "tcp://127.0.0.1:1"}, "has its workers"),
         ({"jobs": "in/t.json"}, "no column JobID"),
     ],

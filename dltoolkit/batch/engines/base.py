@@ -41,6 +41,10 @@ class WorkerDiedError(Exception):
     """Its text says how, as in "its worker was killed by SIGKILL"."""
 
 
+class OverdueError(Exception):
+    """A task was given up at its time limit."""
+
+
 class Engine(Protocol):
     def tend(self, work: Path) -> int:
         """Start, or replace, what is missing, and return how many tasks can run at once.
@@ -48,7 +52,7 @@ class Engine(Protocol):
         It is called often, and only while there is work. `work` is a folder that workers share.
         """
 
-    async def run(self, function: Callable[..., T], *arguments: object) -> T:
-        """What the function returns or raises in a worker."""
+    async def run(self, function: Callable[..., T], *arguments: object, seconds: float) -> T:
+        """What the function returns or raises in a worker. `seconds` count from its start there."""
 
     def close(self) -> None: ...

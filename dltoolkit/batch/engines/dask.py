@@ -3,8 +3,10 @@
 import asyncio
 import os
 import re
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -12,7 +14,7 @@ from typing import Any, TypeVar, cast
 import distributed
 
 from dltoolkit import resources
-from dltoolkit.batch.engines.base import WorkerDiedError, share
+from dltoolkit.batch.engines.base import OverdueError, WorkerDiedError, share
 from dltoolkit.errors import DLToolkitError, reason
 
 T = TypeVar("T")
@@ -55,10 +57,11 @@ class DaskEngine:
             raise self._lost(reason(error)) from error
         return self._slots
 
-    async def run(self, function: Callable[..., T], *arguments: object) -> T:
+    async def run(self, function: Callable[..., T], *arguments: object, seconds: float) -> T:
         async def on_cluster() -> Any:
             # As one opaque value, or Dask would look inside the arguments for tasks and futures.
-            return await self._client.submit(_in_worker, partial(function, *arguments), pure=False)
+            call = partial(function, *arguments)
+            return await self._client.submit(_in_worker, call, seconds, pure=False)
 
         future = asyncio.run_coroutine_threadsafe(on_cluster(), self._client.loop.asyncio_loop)
         try:
@@ -83,10 +86,28 @@ class DaskEngine:
         )
 
 
-def _in_worker(call: Callable[[], T]) -> T:
+def _in_worker(call: Callable[[], T], seconds: float) -> T:
     """A task has one thread, and that thread's part of the worker's memory."""
     worker = distributed.get_worker()
     threads = worker.state.nthreads
     limit = worker.memory_manager.memory_limit or resources.DEFAULT_MEMORY * threads
     os.environ.update(share(int(limit * USABLE_MEMORY) // threads))
-    return call()
+    return within(seconds, call)
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """An overdue call is left running: no thread can be killed, and the worker may be shared."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not outcome.done():
+        raise OverdueError
+    return outcome.result()

@@ -16,12 +16,13 @@ import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import wait
 from pathlib import Path
 from queue import LifoQueue
 from typing import TypeVar, cast
 
 from dltoolkit import resources
-from dltoolkit.batch.engines.base import WorkerDiedError, share
+from dltoolkit.batch.engines.base import OverdueError, WorkerDiedError, share
 
 T = TypeVar("T")
 
@@ -54,14 +55,14 @@ class LocalEngine:
     def tend(self, work: Path) -> int:
         return self._count
 
-    async def run(self, function: Callable[..., T], *arguments: object) -> T:
+    async def run(self, function: Callable[..., T], *arguments: object, seconds: float) -> T:
         call = pickle.dumps((function, arguments))
-        return cast(T, await asyncio.wrap_future(self._pool.submit(self._call, call)))
+        return cast(T, await asyncio.wrap_future(self._pool.submit(self._call, call, seconds)))
 
-    def _call(self, call: bytes) -> object:
+    def _call(self, call: bytes, seconds: float) -> object:
         worker = self._free.get()
         try:
-            return worker.call(call)
+            return worker.call(call, seconds)
         finally:
             self._free.put(worker)
 
@@ -84,12 +85,16 @@ class _Worker:
         self._stopped = False
         self._scratch = ""  # Its temporary folder, since a killed process cleans nothing up.
 
-    def call(self, call: bytes) -> object:
+    def call(self, call: bytes, seconds: float) -> object:
         process = self._started()
         assert process.stdin and process.stdout
         try:
             process.stdin.write(call)
             process.stdin.flush()
+            if not wait([process.stdout.fileno()], seconds):
+                process.kill()
+                self.reap()
+                raise OverdueError
             succeeded, value = pickle.load(process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             code = self.reap()
