@@ -84,7 +84,7 @@ def test_the_public_replay_is_split_by_its_capture(corpus):
         ON c.trace_id = k.trace_id AND c.event_id = launch_id WHERE c.name = 'hipGraphLaunch'""",
     )
     assert len(nodes) == 421
-    assert all(operator and file for _, operator, file in nodes)
+    assert all(operator and not file for _, operator, file in nodes)  # Every frame is vLLM's.
     for start, operator in (
         ("Cijk_", "aten::addmm"),
         ("void vllm::rotary", "_C::rotary_embedding"),

@@ -9,15 +9,16 @@ import sys
 from dltoolkit.database import literal
 
 _LIBRARIES = """
-    PIL IPython _pytest absl accelerate aiter apex bitsandbytes chex click cupy cv2 dask datasets
-    deepspeed dgl diffusers e3nn einops equinox etils fairscale fastai fire flash_attn flashinfer
-    flax fsspec functorch h5py haiku huggingface_hub hydra ignite ipykernel jax jaxlib jinja2
-    joblib keras lightning lightning_fabric lightning_utilities matplotlib ml_dtypes mlflow mpi4py
-    netCDF4 networkx numba numpy omegaconf opt_einsum optax orbax packaging pandas peft pluggy
-    pyarrow pydantic pytorch_lightning ray rich safetensors scipy sklearn sympy tensorboard
-    tensorflow timm tokenizers torch torch_cluster torch_geometric torch_scatter torch_sparse
-    torchaudio torchdata torchdiffeq torchmetrics torchrec torchvision tornado tqdm traitlets
-    transformer_engine transformers triton triton_kernels typer wandb xarray xformers yaml zarr zmq
+    IPython PIL _pytest absl accelerate aiter apex bitsandbytes chex click cupy cv2 dask datasets
+    deepspeed dgl diffusers e3nn einops equinox etils fairscale fastai fbgemm_gpu fire flash_attn
+    flashinfer flax fsspec functorch h5py haiku huggingface_hub hydra ignite ipykernel jax jaxlib
+    jinja2 joblib keras liger_kernel lightning lightning_fabric lightning_utilities matplotlib
+    megatron ml_dtypes mlflow mpi4py netCDF4 networkx numba numpy omegaconf opt_einsum optax orbax
+    packaging pandas peft pluggy pyarrow pydantic pytorch_lightning ray rich safetensors scipy
+    sglang sklearn sympy tensorboard tensorflow tensorrt_llm timm tokenizers torch torch_cluster
+    torch_geometric torch_scatter torch_sparse torchao torchaudio torchdata torchdiffeq torchmetrics
+    torchrec torchvision tornado tqdm traitlets transformer_engine transformers triton
+    triton_kernels trl typer vllm wandb xarray xformers xfuser xgrammar yaml zarr zmq
 """
 _STANDARD_PACKAGES = """
     asyncio collections concurrent ctypes email encodings html http importlib json logging
@@ -30,6 +31,13 @@ _SINGLE_FILES = (sys.stdlib_module_names - _AMBIGUOUS) | {"typing_extensions", "
 _INSTALLED = (
     r"(site|dist)-packages[/\\]|[/\\]lib[/\\](python\d|[a-z]+\.py$)|torchinductor_"
     r"|dltoolkit[/\\]recording[/\\]"
+)
+# Frameworks that are commonly installed from a clone, and then keep its path. Scripts beside the
+# package, in the clone's root or its examples, are still the user's.
+_CHECKOUTS = (
+    r"[/\\](vllm[/\\]vllm|sglang[/\\]srt|megatron[/\\]core|[Dd]eep[Ss]peed[/\\]deepspeed"
+    r"|xDiT[/\\]xfuser|pytorch[/\\]torch"
+    r"|(transformers|diffusers)[/\\]src[/\\](transformers|diffusers))[/\\]"
 )
 _GENERATED = (
     r"^<(frozen|string|eval_with_key|built-in|__array_function|torch_package|attrs)"
@@ -48,6 +56,6 @@ def is_user_file(path: str) -> str:
     packages = literal((_LIBRARIES + _STANDARD_PACKAGES).split())
     files = literal(sorted(f"{name}.py" for name in _SINGLE_FILES))
     return rf"""NOT (
-        {path} = '' OR regexp_matches({path}, {literal(f"{_INSTALLED}|{_GENERATED}")})
+        {path} = '' OR regexp_matches({path}, {literal(f"{_INSTALLED}|{_CHECKOUTS}|{_GENERATED}")})
         OR regexp_extract({path}, '^([^/\\]+)[/\\]', 1) IN (SELECT unnest({packages}))
         OR {path} IN (SELECT unnest({files})))"""
