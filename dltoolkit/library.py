@@ -30,6 +30,7 @@ class Query:
     columns: dict[str, str]
     cached: bool  # Kept as a table once computed, because other queries read it repeatedly.
     internal: bool  # A step towards other queries or a rule: not listed, and not promised.
+    empty: str  # What it can mean that there are no rows.
     body: str
 
     @property
@@ -87,6 +88,7 @@ def load(name: str) -> Query:
         columns=header["columns"],
         cached=header.get("cached", False),
         internal=header.get("internal", False),
+        empty=header.get("empty", ""),
         body=body.strip().removesuffix(";"),
     )
 

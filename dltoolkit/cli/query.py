@@ -52,5 +52,6 @@ def query(
     protect(path, file)
     select = found.select(dict(pair.partition("=")[::2] for pair in parameters))
     with open_run(path, **opening) as opened:
-        rows.write(opened, select, form, file)
+        if not rows.write(opened, select, form, file) and found.empty:
+            output.complain(f"no rows. {found.empty}", "note")
         output.warn(opened.warnings)

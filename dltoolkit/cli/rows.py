@@ -31,17 +31,18 @@ option = forms.option(
 )
 
 
-def write(opened: "dltoolkit.Run", sql: str, form: str | None, file: Path | None) -> None:
+def write(opened: "dltoolkit.Run", sql: str, form: str | None, file: Path | None) -> bool:
+    """Whether there were rows."""
     from dltoolkit.api.run import unfetched
 
     form = form or ending(file)
     if file and form == "parquet":
         with replacing(file, binary=True) as binary:
-            opened.sql(sql).write_parquet(binary)
-        return
+            (frame := opened.sql(sql)).write_parquet(binary)
+        return not frame.is_empty()
     with output.destination(file) as out, unfetched(opened, sql) as relation:
-        if relation is not None:
-            {"json": _json, "csv": _csv}.get(form, _table)(relation, out)
+        writer = {"json": _json, "csv": _csv}.get(form, _table)
+        return relation is not None and writer(relation, out)
 
 
 def _rows(relation: "Relation") -> Iterator[tuple[Any, ...]]:
@@ -50,7 +51,7 @@ def _rows(relation: "Relation") -> Iterator[tuple[Any, ...]]:
     return itertools.chain(list(itertools.islice(rows, _FETCH_ROWS)), rows)
 
 
-def _json(relation: "Relation", file: IO[str]) -> None:
+def _json(relation: "Relation", file: IO[str]) -> bool:
     encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
     names: list[str] = []
     for name in relation.columns:
@@ -66,6 +67,7 @@ def _json(relation: "Relation", file: IO[str]) -> None:
         file.write(f"{separator}\n{text}")
         separator = ","
     file.write("[]\n" if separator == "[" else "\n]\n")
+    return separator != "["
 
 
 def _parsed(text: str) -> object:
@@ -75,7 +77,7 @@ def _parsed(text: str) -> object:
         return text
 
 
-def _csv(relation: "Relation", file: IO[str]) -> None:
+def _csv(relation: "Relation", file: IO[str]) -> bool:
     terminal = file.isatty()
 
     def cell(value: object) -> object:
@@ -87,10 +89,12 @@ def _csv(relation: "Relation", file: IO[str]) -> None:
     rows = _rows(relation)
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(cell, relation.columns))
-    writer.writerows(map(cell, row) for row in rows)
+    first = list(itertools.islice(rows, 1))
+    writer.writerows(map(cell, row) for row in itertools.chain(first, rows))
+    return bool(first)
 
 
-def _table(relation: "Relation", file: IO[str]) -> None:
+def _table(relation: "Relation", file: IO[str]) -> bool:
     """On a terminal, long text is cut and only the first rows are shown."""
     terminal = file.isatty()
     rows = (relation.limit(TABLE_ROWS + 1) if terminal else relation).fetchall()
@@ -105,6 +109,7 @@ def _table(relation: "Relation", file: IO[str]) -> None:
     file.writelines(f"{line}\n" for line in aligned(lines, widths, numeric))
     if len(shown) < len(rows):
         output.complain(f"only the first {TABLE_ROWS} rows are shown. Use -o FILE for all.", "note")
+    return bool(rows)
 
 
 def _cell(value: object) -> str:

@@ -1,5 +1,6 @@
 -- title = "How close each operator and shape comes to the hardware's limits"
 -- grain = "one row per rank, operator and signature with modelled FLOPs and bytes"
+-- empty = "It needs the operators' shapes: use `dltoolkit record`, or profile with record_shapes=True."
 -- reads = ["op_sites"]
 -- params.calibration_error = { default = 2, doc = "A calibrated limit is raised to a rate of at most this many times it." }
 -- [columns]

@@ -1,5 +1,6 @@
 -- title = "Chains of memory-bound operators, by the intermediate bytes that fusion would avoid"
 -- grain = "one row per trace and line; chains that stand on one line are summed"
+-- empty = "There may be no chain. It needs a dataflow graph: use `dltoolkit record`, or give PyTorch's execution trace with --with."
 -- reads = ["avoidable_work"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."

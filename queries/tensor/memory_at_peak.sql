@@ -1,5 +1,6 @@
 -- title = "What is alive at the peak"
 -- grain = "one row per device, origin, role, module, line and producer"
+-- empty = "It needs memory events: use `dltoolkit record`, or profile with profile_memory=True."
 -- reads = ["tensors"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."

@@ -1,5 +1,6 @@
 -- title = "What is alive at the peak, by role"
 -- grain = "one row per device and role"
+-- empty = "It needs memory events: use `dltoolkit record`, or profile with profile_memory=True."
 -- reads = ["memory_at_peak"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."

@@ -1,5 +1,6 @@
 -- title = "Memory by the line that allocates it"
 -- grain = "one row per device and line"
+-- empty = "It needs memory events: use `dltoolkit record`, or profile with profile_memory=True."
 -- reads = ["tensors"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."

@@ -1,5 +1,6 @@
 -- title = "Memory over time"
 -- grain = "one row per allocation or free"
+-- empty = "It needs memory events: use `dltoolkit record`, or profile with profile_memory=True."
 -- reads = ["allocations"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."

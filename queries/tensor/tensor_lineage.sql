@@ -1,5 +1,6 @@
 -- title = "Where a tensor comes from, and where it goes"
 -- grain = "one row per top-level operator and storage that it writes, near the given storage"
+-- empty = "It needs a dataflow graph: use `dltoolkit record`, or give PyTorch's execution trace with --with. The storage must be one of `tensor_traffic`."
 -- reads = ["dataflow_nodes", "dataflow_uses", "tensor_traffic"]
 -- params.storage_id = { default = -1, doc = "As in `tensor_traffic` or `tensors`; -1 is the costliest." }
 -- params.depth = { default = 3, doc = "Operators to follow in each direction." }

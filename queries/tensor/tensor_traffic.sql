@@ -1,5 +1,6 @@
 -- title = "Time and bytes moved for each tensor"
 -- grain = "one row per storage that a step of PyTorch, or one run of an XLA program, touches"
+-- empty = "It needs a dataflow graph: use `dltoolkit record`, or give PyTorch's execution trace with --with."
 -- reads = ["dataflow_nodes", "dataflow_uses", "dataflow_steps"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."
