@@ -41,7 +41,7 @@ def main(corpus: Path) -> None:
             continue
         figures = f"| | none, as {row['withheld']}"
         if row["error_share"] is not None:
-            figures = f"{row['steps']} | {duration(row['measured_ns'])} | {row['error']:+.2%}"
+            figures = f"{row['steps']} | {duration(row['measured_ns'])} | {row['error_share']:+.2%}"
         print(f"| {path.relative_to(corpus)} | {figures} |", flush=True)
         if row["has_kernels"]:
             errors.append(row["error_share"])

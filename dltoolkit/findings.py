@@ -60,4 +60,5 @@ class Skipped:
 
     rule: str
     reason: str
-    how_to_record: str
+    how_to_record: str  # Or why it cannot be.
+    topic: str  # What the rule is about, in plain words.

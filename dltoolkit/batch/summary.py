@@ -137,7 +137,7 @@ def _recoverable_share(report: Summary) -> float | None:
         return None
     replay = report.replay
     replayed_ns = (replay and replay.step_ns) or report.mean_step_ns
-    gains = [((replay and replay.together_ns) or 0, replayed_ns)]
+    gains = [((replay and replay.saving_ns) or 0, replayed_ns)]
     gains += [
         (f.saving_ns or 0, replayed_ns if f.saving_kind == "replay" else report.mean_step_ns)
         for f in report.findings

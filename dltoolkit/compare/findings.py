@@ -6,9 +6,12 @@ from dltoolkit import rules
 from dltoolkit.compare.model import FindingChange, Status
 from dltoolkit.compare.places import Places
 from dltoolkit.findings import Finding
+from dltoolkit.recording.settings import UNPROFILED_STEPS
 from dltoolkit.report.model import Summary
 from dltoolkit.report.phrases import SHOWN_OVERHEAD, UNEVEN_RATIO
 from dltoolkit.wording import duration
+
+DISAGREEING = 0.10  # Of the step, between the gains with and without the profiler.
 
 
 def finding_changes(before: Summary, after: Summary, places: Places) -> list[FindingChange]:
@@ -99,12 +102,22 @@ def timed_under_profiler(
     before: Summary, after: Summary, changes: list[FindingChange]
 ) -> Iterator[str]:
     """A warning, where a predicted and an actual gain cannot be put on one footing."""
-    if unprofiled_steps(before, after) or all(change.actual_ns is None for change in changes):
+    if all(change.actual_ns is None for change in changes):
+        return
+    if timed := unprofiled_steps(before, after):
+        gain_ns = before.mean_step_ns - after.mean_step_ns
+        is_used = any(f.saving_kind == "replay" for f in before.findings)
+        if is_used and abs(timed[0] - timed[1] - gain_ns) > DISAGREEING * before.mean_step_ns:
+            yield (
+                f"The actual gain rests on {UNPROFILED_STEPS} steps of each run without the "
+                f"profiler: {duration(timed[0])} before and {duration(timed[1])} after. The other "
+                "figures are of the recorded steps, which changed by another amount."
+            )
         return
     step_ns = before.replay and before.replay.step_ns
     if step_ns and step_ns < (1 - SHOWN_OVERHEAD) * before.mean_step_ns:
         yield (
             "Gains are predicted for a run without the profiler, but were measured with it: it "
-            f"added about {duration(before.mean_step_ns - step_ns)} before the change. "
-            "`dltoolkit record` times both."
+            f"added about {duration(before.mean_step_ns - step_ns)} before the change."
+            + ("" if before.recorded and after.recorded else " `dltoolkit record` times both.")
         )

@@ -1,5 +1,7 @@
 """The page of one run, and its charts alone."""
 
+import re
+
 from dltoolkit.errors import QueryError, suggest
 from dltoolkit.page.chart import Chart
 from dltoolkit.page.document import render
@@ -13,7 +15,7 @@ def run_page(view: View) -> str:
         try:
             shown[name] = section.build(view)
         except NothingToShowError as nothing:
-            missing[name] = str(nothing)
+            missing[name] = _told(view, nothing)
     return render(
         "run.html", view=view, report=view.report, sections=SECTIONS, shown=shown, missing=missing
     )
@@ -27,7 +29,14 @@ def run_chart(view: View, name: str) -> Chart:
     try:
         chart = homes[name].build(view).get(name)
     except NothingToShowError as nothing:
-        raise QueryError(f"This run has no chart {name!r}. {nothing}") from None
+        raise QueryError(f"This run has no chart {name!r}. {_told(view, nothing)}") from None
     if not isinstance(chart, Chart):
         raise QueryError(f"This run has no data for the chart {name!r}.")
     return chart
+
+
+def _told(view: View, nothing: NothingToShowError) -> str:
+    """Without advice that such a program cannot follow."""
+    sentences = re.split(r"(?<=\.) ", str(nothing))
+    kept = [s for s in sentences if view.report.recordable or "`dltoolkit record`" not in s]
+    return " ".join(kept) or "The trace has no data for this."

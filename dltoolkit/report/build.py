@@ -6,7 +6,7 @@ from dltoolkit import rules
 from dltoolkit.catalog import Catalog
 from dltoolkit.database import Row, literal
 from dltoolkit.findings import source_of
-from dltoolkit.report import causes
+from dltoolkit.report import causes, unprofiled
 from dltoolkit.report.cautions import cautions
 from dltoolkit.report.memory import peak_memory
 from dltoolkit.report.model import Attribution, Cost, Hotspot, Summary
@@ -16,14 +16,12 @@ from dltoolkit.rules.subject import Subject
 
 HOTSPOTS = 3
 
-_STEPS = r"""
+_STEPS = """
 SELECT median(dur_ns) FILTER (role = 'steady')::BIGINT AS step_ns,
     count(step) FILTER (role <> 'partial') AS steps, (SELECT min(origin) FROM steps) AS origin,
     coalesce(
         (SELECT mode(name) FROM devices SEMI JOIN working_devices USING (trace_id, device)),
-        (SELECT min(name) FROM devices HAVING min(name) = max(name))) AS device,
-    coalesce((SELECT max(nullif(regexp_extract(process_name, '\b(TPU|MTIA)\b'), '')) FROM threads),
-        'GPU') AS device_kind
+        (SELECT min(name) FROM devices HAVING min(name) = max(name))) AS device
 FROM windows"""
 
 # Kernels of one name are summed, so their time belongs to the lines of all of them.
@@ -47,22 +45,24 @@ def summarize(catalog: Catalog) -> Summary:
     ranks = max(len(subject.paces), 1)
     window_ns = max(trace["span_ns"] or 0 for trace in subject.traces)
     hotspots = catalog.rows(f"FROM hotspots ORDER BY per_step_ns DESC LIMIT {HOTSPOTS}")
-    unprofiled = [recording.get("unprofiled_step_ns") for recording in subject.recordings]
     manifest = catalog.runs[0].manifest
     return Summary(
         run_id=manifest.run_id,
         name=manifest.name,
         device=None if subject.basis == "host" else steps["device"],
-        device_kind=steps["device_kind"],
+        device_kind=subject.device_kind,
         basis=subject.basis,
         recorded=bool(subject.recordings),
+        recordable=subject.recordable,
+        framework=subject.framework,
         ranks=ranks,
+        world_size=subject.world_size or None,
         steps=round(steps["steps"] / ranks),
         step_origin=steps["origin"],
-        verdict=verdict(subject, breakdown, findings, steps["device_kind"]),
+        verdict=verdict(subject, breakdown, findings),
         step_ns=steps["step_ns"] or window_ns,
         mean_step_ns=sum(pace["mean_ns"] for pace in subject.paces.values()) // ranks or window_ns,
-        unprofiled_step_ns=max((ns for ns in unprofiled if isinstance(ns, int)), default=None),
+        unprofiled_step_ns=unprofiled.step_ns(subject),
         breakdown=breakdown,
         findings=findings,
         replay=outlook,

@@ -22,16 +22,33 @@ _CAUSES = {
     "unseen": ("unrecorded", "behind work that is not in the trace"),
     "profiler": ("profiler", "while the profiler itself works"),
 }
-_ON_HOST = {"launch": ("operator overhead", "in tiny operators and the Python between them")}
-
-
-def _words(cause: str, basis: str) -> tuple[str, str]:
-    return _CAUSES[cause] if basis == "device" else _ON_HOST.get(cause, _CAUSES[cause])
+_ON_HOST = {  # What the CPU spends its time on, where the words differ.
+    "communication": "in collectives",
+    "host-comm": "in collectives",
+    "launch": "on tiny operators and the Python between them",
+    "python": "in code outside any operator",
+    "unexplained": "on something that was not recorded",
+    "gc": "collecting garbage",
+    "compile": "compiling",
+    "alloc": "allocating and freeing memory",
+    "driver": "in slow calls to the driver",
+    "sync": "waiting for results",
+    "copy": "copying",
+    "profiler": "in the profiler itself",
+}
 
 
 def label(cause: str, basis: str) -> str:
-    return _words(cause, basis)[0]
+    if cause == "compute" and basis == "missing":
+        return "operators"  # They only launch the computing.
+    return "operator overhead" if cause == "launch" and basis != "device" else _CAUSES[cause][0]
 
 
-def phrase(cause: str, basis: str) -> str:
-    return _words(cause, basis)[1]
+def phrase(cause: str) -> str:
+    """Follows "the GPU is idle, mostly"."""
+    return _CAUSES[cause][1]
+
+
+def on_host(cause: str) -> str:
+    """Follows "the CPU spends 30%"."""
+    return _ON_HOST.get(cause) or phrase(cause)

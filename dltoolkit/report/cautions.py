@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dltoolkit.report import unprofiled
 from dltoolkit.rules.subject import Subject
 from dltoolkit.wording import duration, percent, ranges
 
@@ -44,6 +45,7 @@ def cautions(subject: Subject) -> Iterator[str]:
         _missing_ranks,
         _clocks,
         _overhead,
+        unprofiled.doubts,
         _run_ahead,
         inherited_work,
     ):
@@ -131,6 +133,8 @@ def _overhead(subject: Subject) -> Iterator[str]:
         if (share := subject.share(row["rank"], added_ns)) >= DISTORTING_SHARE:
             heavy = (row["frame_events"] or row["memory_events"]) and not subject.recordings
             how = "an estimate" if row["unprofiled_ns"] is None else "measured"
+            if row["unprofiled_ns"] and not unprofiled.step_ns(subject):
+                return
             yield (
                 f"The profiler itself added roughly {duration(added_ns)} {subject.a_step} "
                 f"({percent(share)}, {how}), so the host looks slower than it is."

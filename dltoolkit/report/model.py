@@ -28,9 +28,9 @@ class Hotspot:
 class Attribution:
     """Shares of the device's time, or of the operators' time where there is no device."""
 
-    to_operator: float
-    to_source: float
-    without_launch: float
+    op_share: float
+    source_share: float
+    unlaunched_share: float
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,23 @@ class Summary:
     device_kind: str  # What to call it in a sentence, such as `GPU`.
     basis: str  # Whose time is judged: `device`, `host`, or `missing` device records.
     recorded: bool  # By `dltoolkit record`.
-    ranks: int
+    recordable: bool  # Whether that can run such a program.
+    framework: str | None
+    ranks: int  # Those that were analyzed.
+    world_size: int | None  # Those of the job.
     steps: int  # Of one rank, warm-up included; 0 if none were found.
     step_origin: str | None
     verdict: str
     step_ns: int
     mean_step_ns: int
-    unprofiled_step_ns: int | None  # Timed by `dltoolkit record`.
+    unprofiled_step_ns: int | None  # Timed by `dltoolkit record`, unless it is in doubt.
     breakdown: list[Cost]
     findings: list[Finding]
     replay: Outlook | None  # None if no finding has a fix to replay.
     hotspots: list[Hotspot]
     attribution: Attribution | None
     utilization: Utilization | None
-    modelled_share: float | None  # Of the same time as `attribution`.
+    modelled_share: float | None  # Of the computing: neither communication nor transfers count.
     peak_memory: PeakMemory | None
     warnings: list[str]
     skipped: list[Skipped]

@@ -36,9 +36,10 @@ def occurrences(catalog: Catalog, finding: Finding) -> list[Row]:
     """The longest stretches, or else the whole steps that the finding is about."""
     causes = rules.get(finding.rule).causes
     found = []
-    if causes and finding.saving_ns:
+    is_once = "once_ns" in finding.evidence
+    if causes and not is_once:
         select = _PIECES.format(causes=literal(causes), merge_ns=MERGE_NS, limit=MAX_OCCURRENCES)
         found = catalog.rows(select)
-    role = "warm-up" if "once_ns" in finding.evidence else "steady"
+    role = "warm-up" if is_once else "steady"
     found = found or catalog.rows(_WINDOWS.format(role, MAX_OCCURRENCES))
     return [row for row in found if finding.rank in (None, row["rank"])]

@@ -5,14 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from dltoolkit.findings import Finding, Skipped, Source
-from dltoolkit.report.model import Cost, Hotspot, PeakMemory, Summary
-from dltoolkit.rules.shared import algebra
+from dltoolkit.report.model import Attribution, Cost, Hotspot, PeakMemory, Summary
 from dltoolkit.rules.shared.memory import memory_name
+from dltoolkit.rules.subject import RECORD
 from dltoolkit.wording import count, duration, listing, percent, size
 
 SHOWN_SHARE = 0.01
 SHOWN_OVERHEAD = 0.03
 UNEVEN_RATIO = 1.15
+UNKNOWN = "unknown"
 
 
 def heading(summary: Summary) -> list[str]:
@@ -23,15 +24,38 @@ def heading(summary: Summary) -> list[str]:
         parts.append(summary.device)
     if summary.ranks > 1:
         parts.append(count(summary.ranks, "rank"))
+    step_ns, mean_ns = summary.step_ns, summary.mean_step_ns
+    asides = [f"mean {duration(mean_ns)}"] if _differ(mean_ns, step_ns) else []
+    # Uneven steps cannot be compared with a few others.
+    if summary.unprofiled_step_ns and mean_ns <= UNEVEN_RATIO * step_ns:
+        asides.append(f"{duration(summary.unprofiled_step_ns)} without the profiler")
+    elif _differ(replayed_ns := _replayed_base_ns(summary), mean_ns):
+        asides.append(f"about {duration(replayed_ns)} without the profiler")
+    aside = f" ({'; '.join(asides)})" if asides else ""
     if not summary.steps:
-        return [*parts, f"{duration(summary.step_ns)}, no steps found"]
+        return [*parts, f"{duration(step_ns)}{aside}, no steps found"]
     inferred = "" if summary.step_origin in ("marker", "dispatch") else " (inferred)"
-    pace = f"{duration(summary.step_ns)} a step"
-    if summary.mean_step_ns > UNEVEN_RATIO * summary.step_ns:
-        pace += f" (mean {duration(summary.mean_step_ns)})"
-    elif summary.unprofiled_step_ns:  # Uneven steps cannot be compared with a few others.
-        pace += f" ({duration(summary.unprofiled_step_ns)} without the profiler)"
-    return [*parts, count(summary.steps, "step") + inferred, pace]
+    return [*parts, count(summary.steps, "step") + inferred, f"{duration(step_ns)} a step{aside}"]
+
+
+def _differ(ns: int, other_ns: int) -> bool:
+    """By enough for a reader who divides the printed figures to notice."""
+    return abs(ns - other_ns) > SHOWN_OVERHEAD * other_ns and duration(ns) != duration(other_ns)
+
+
+def _replayed_base_ns(summary: Summary) -> int:
+    """What the replayed savings are shares of."""
+    replayed = any(f.saving_ns and f.saving_kind == "replay" for f in summary.findings)
+    step_ns = replayed and summary.replay and summary.replay.step_ns
+    return step_ns if step_ns and _differ(step_ns, summary.mean_step_ns) else summary.mean_step_ns
+
+
+def _share(saving_ns: int, base_ns: int, summary: Summary) -> str:
+    """Names its base, unless the heading has only that one time."""
+    share = percent(min(saving_ns / max(base_ns, 1), 1))
+    bases = (base_ns, summary.mean_step_ns, _replayed_base_ns(summary))
+    is_plain = not any(_differ(ns, summary.step_ns) for ns in bases)
+    return share if is_plain else f"{share} of {duration(base_ns)}"
 
 
 def shown_costs(summary: Summary) -> list[Cost]:
@@ -41,10 +65,9 @@ def shown_costs(summary: Summary) -> list[Cost]:
 def saving(finding: Finding, summary: Summary) -> str:
     if finding.saving_ns:
         how = "up to" if finding.saving_kind == "bound" else "about"
-        step_ns = summary.mean_step_ns
-        if finding.saving_kind == "replay" and summary.replay:
-            step_ns = summary.replay.step_ns or step_ns
-        share = percent(min(finding.saving_ns / max(step_ns, 1), 1))
+        is_replayed = finding.saving_kind == "replay"
+        base_ns = _replayed_base_ns(summary) if is_replayed else summary.mean_step_ns
+        share = _share(finding.saving_ns, base_ns, summary)
         return f"saves {how} {duration(finding.saving_ns)} ({share})"
     when = "a step" if finding.rule == "memory-growth" else "of memory"
     return f"saves {size(finding.saving_bytes)} {when}" if finding.saving_bytes else ""
@@ -55,14 +78,14 @@ def together(summary: Summary) -> str:
     timed = [(n, f.saving_kind) for n, f in enumerate(summary.findings, 1) if f.saving_ns]
     numbers = [str(number) for number, kind in timed if kind == "replay"]
     replay = summary.replay
-    if len(numbers) < 2 or not replay or not replay.together_ns or not replay.step_ns:
+    if len(numbers) < 2 or not replay or not replay.saving_ns or not replay.step_ns:
         return ""
-    which = "All fixes" if len(numbers) == len(timed) else f"Fixes {listing(numbers)}"
+    which = "All fixes" if len(numbers) == len(summary.findings) else f"Fixes {listing(numbers)}"
     what = "a step" if summary.steps else "the recording"
     return (
-        f"{which} together save about {duration(replay.together_ns)} "
-        f"({percent(replay.together_ns / replay.step_ns)}): {what} would take "
-        f"{duration(replay.step_ns - replay.together_ns)}."
+        f"{which} together save about {duration(replay.saving_ns)} "
+        f"({_share(replay.saving_ns, _replayed_base_ns(summary), summary)}): {what} would take "
+        f"{duration(replay.step_ns - replay.saving_ns)}."
     )
 
 
@@ -72,8 +95,7 @@ def on_savings(summary: Summary) -> list[str]:
     replay = summary.replay
     if replay and replay.withheld and kinds:
         notes.append(f"Savings are estimated without replay, as {replay.withheld}.")
-    step_ns = replay and "replay" in kinds and replay.step_ns
-    if step_ns and step_ns < (1 - SHOWN_OVERHEAD) * summary.mean_step_ns:
+    if _differ(step_ns := _replayed_base_ns(summary), summary.mean_step_ns):
         what = "a mean step" if summary.steps else "the recording"
         notes.append(
             f"Replayed savings are for a run without the profiler, in which {what} takes "
@@ -119,7 +141,7 @@ def utilizations(summary: Summary) -> dict[str, str]:
         "multiprocessors covered": use.sm_share,
         "peak FLOPs reached": use.flops_share,
     }
-    return {label: "unknown" if s is None else percent(s) for label, s in shares.items()}
+    return {label: UNKNOWN if s is None else percent(s) for label, s in shares.items()}
 
 
 def _on_memory(peak: PeakMemory, ranks: int) -> str:
@@ -138,41 +160,42 @@ def footnotes(summary: Summary) -> list[str]:
     notes = on_savings(summary)
     if peak := summary.peak_memory:
         notes.append(_on_memory(peak, summary.ranks))
-    sources = [finding.source for finding in summary.findings] + [
-        spot.source for spot in summary.hotspots
-    ]
-    if shares := summary.attribution:
-        time = f"{summary.device_kind} time" if summary.basis == "device" else "operator time"
-        yours = percent(shares.to_source) if shares.to_source else "none"
-        parts = [f"{yours} is attributed to your code"]
-        if shares.without_launch >= SHOWN_SHARE:
-            parts.append(f"{percent(shares.without_launch)} has no recorded launch")
-        if (graphs := 1 - shares.without_launch - shares.to_operator) >= SHOWN_SHARE:
-            parts.append(f"{percent(graphs)} was launched outside any operator")
-        if summary.modelled_share is not None:
-            parts.append(f"{percent(summary.modelled_share)} has a FLOP model")
-        note = f"Of the {time}, {listing(parts)}."
-        if not shares.to_source and not summary.recorded:
-            note += " For lines, use `dltoolkit record`."
-        if any(source and not source.exact and source.line for source in sources):
-            note += " Line numbers locate the function, not the statement."
-        notes.append(note)
+    if summary.attribution:
+        notes.append(_on_attribution(summary, summary.attribution))
     return notes + _not_checked(summary)
 
 
+def _on_attribution(summary: Summary, shares: Attribution) -> str:
+    time = f"{summary.device_kind} time" if summary.basis == "device" else "operator time"
+    yours = percent(shares.source_share) if shares.source_share else "none"
+    parts = [f"{yours} is attributed to your code"]
+    if shares.unlaunched_share >= SHOWN_SHARE:
+        parts.append(f"{percent(shares.unlaunched_share)} has no recorded launch")
+    if (graphs := 1 - shares.unlaunched_share - shares.op_share) >= SHOWN_SHARE:
+        parts.append(f"{percent(graphs)} was launched outside any recorded operator")
+    note = f"Of the {time}, {listing(parts)}."
+    if not shares.source_share and summary.recordable and not summary.recorded:
+        note += " For lines, use `dltoolkit record`."
+    sources = [f.source for f in summary.findings] + [spot.source for spot in summary.hotspots]
+    if any(source and not source.exact and source.line for source in sources):
+        note += " Line numbers locate the function, not the statement."
+    if summary.modelled_share:
+        note += f" FLOPs are known for {percent(summary.modelled_share)} of the computing."
+    return note
+
+
 def _not_checked(summary: Summary) -> list[str]:
-    """What one recording would settle is said once."""
-
-    def names(group: list[Skipped]) -> str:
-        own = [skipped.rule for skipped in group if skipped.rule not in algebra.RULES]
-        return listing(own + ["linear algebra"] * (len(own) < len(group)))
-
-    notes, rest = [], summary.skipped
-    recordable = [s for s in rest if s.how_to_record.startswith("Use `dltoolkit record`")]
-    if len({skipped.reason for skipped in recordable}) > 1:
-        rest = [skipped for skipped in rest if skipped not in recordable]
-        notes.append(f"Not checked: {names(recordable)}. `dltoolkit record` saves what they need.")
-    for reason in sorted({skipped.reason for skipped in rest}):
-        same = [skipped for skipped in rest if skipped.reason == reason]
-        notes.append(f"Not checked: {names(same)}, as {reason}. {same[0].how_to_record}")
+    """What one remedy would settle is said once."""
+    groups: dict[str, list[Skipped]] = {}
+    for skipped in summary.skipped:
+        how = skipped.how_to_record
+        groups.setdefault(RECORD if how.startswith(RECORD) else how, []).append(skipped)
+    notes = []
+    for how, group in sorted(groups.items(), key=lambda item: -len(item[1])):
+        topics = listing(list(dict.fromkeys(skipped.topic for skipped in group)))
+        if len({skipped.reason for skipped in group}) == 1:
+            notes.append(f"Not checked: {topics}, as {group[0].reason}. {group[0].how_to_record}")
+        else:
+            remedy = "`dltoolkit record` saves what these need." if how == RECORD else how
+            notes.append(f"Not checked: {topics}. {remedy}")
     return notes

@@ -39,7 +39,8 @@ def render(summary: Summary, width: int, colour: bool) -> str:
             for cost in costs
         ]
     )
-    if shares := phrases.utilizations(summary):
+    shares = phrases.utilizations(summary)
+    if sum(share != phrases.UNKNOWN for share in shares.values()) > 1:  # The first is above.
         together = " · ".join(f"{label} {share}" for label, share in shares.items())
         blocks.append(wrap(f"{summary.device_kind} use: {together}", "  "))
 

@@ -3,7 +3,7 @@
 from dltoolkit.findings import Finding
 from dltoolkit.report import causes, memory
 from dltoolkit.report.model import Cost
-from dltoolkit.rules.shared.lateness import lateness
+from dltoolkit.rules.shared.lateness import COMMUNICATION, lateness, sees_few_ranks
 from dltoolkit.rules.subject import Subject, main_source, totals
 from dltoolkit.wording import duration, percent, short_name
 
@@ -12,11 +12,12 @@ HEALTHY_SHARE = 0.75
 SHORT_STEP_NS = 1_000_000
 LONG_WAKE_NS = 1_000_000  # A sync returns sooner than this once the device is done.
 _NOT_IDLE = ("compute", "communication", "memory", "unseen")
+_UNPRICED = ("exposed-communication",)  # It may claim no saving, and still be about time.
 _WITHOUT_RULE = ("unexplained", "python", "cpu")
 
 
-def verdict(subject: Subject, breakdown: list[Cost], findings: list[Finding], device: str) -> str:
-    """`device` is what to call it: GPU, TPU or device."""
+def verdict(subject: Subject, breakdown: list[Cost], findings: list[Finding]) -> str:
+    device = subject.device_kind
     if failure := memory.failure(findings):
         return failure
     if subject.basis == "missing":
@@ -32,9 +33,10 @@ def verdict(subject: Subject, breakdown: list[Cost], findings: list[Finding], de
     shares = {cost.cause: cost.share for cost in breakdown}
     late = lateness(subject)
     remark = late.sentence(subject) if late else memory.growth(findings)
+    remark = remark or _few_ranks(subject, shares, findings)
     remark = remark or _idle_waits(subject, shares, findings, device)
     remark = remark or _unclaimed(subject, shares) or memory.concern(findings)
-    quiet = not remark and not any(finding.saving_ns for finding in findings)
+    quiet = not remark and not any(f.saving_ns or f.rule in _UNPRICED for f in findings)
     healthy = quiet and shares.get("compute", 0) >= HEALTHY_SHARE
     period = "each step" if subject.has_steps else "the recording"
     if subject.basis == "device":
@@ -57,10 +59,10 @@ def _profiler_explains(subject: Subject) -> bool:
     return any(row["overhead_ns"] * 5 >= subject.cost(row["rank"], "launch") for row in rows)
 
 
-def _mostly(shares: dict[str, float], basis: str) -> str:
+def _mostly(shares: dict[str, float]) -> str:
     cause = max(shares, key=lambda name: shares[name])
-    how = "mostly" if shares[cause] * 2 > sum(shares.values()) else "most often"
-    return f"{how} {causes.phrase(cause, basis)}"
+    how = "mostly" if shares[cause] * 2 > sum(shares.values()) else "above all"
+    return f"{how} {causes.phrase(cause)}"
 
 
 def _on_device(shares: dict[str, float], period: str, device: str, healthy: bool) -> str:
@@ -73,13 +75,12 @@ def _on_device(shares: dict[str, float], period: str, device: str, healthy: bool
         )
     moving = max(("communication", "memory"), key=lambda cause: shares.get(cause, 0))
     if shares.get(moving, 0) >= max(NOTABLE_SHARE, idle_share):
-        doing = "communicates" if moving == "communication" else "copies"
         return (
             f"The {device} computes for {percent(shares.get('compute', 0))} of {period}, and "
-            f"only {doing} for {percent(shares[moving])}."
+            f"spends {percent(shares[moving])} on {causes.label(moving, 'device')} alone."
         )
     if idle_share >= NOTABLE_SHARE and not healthy:
-        mostly = _mostly(idle, "device")
+        mostly = _mostly(idle)
         return f"The {device} is idle for {percent(idle_share)} of {period}, {mostly}."
     return f"The {device} is busy for {percent(1 - idle_share)} of {period}."
 
@@ -89,7 +90,25 @@ def _on_host(shares: dict[str, float], period: str) -> str:
     computing = f"The CPU computes for {percent(shares.get('compute', 0))} of {period}"
     if sum(rest.values()) < NOTABLE_SHARE:
         return f"{computing}."
-    return f"{computing}; the rest passes {_mostly(rest, 'host')}."
+    cause = max(rest, key=lambda name: rest[name])
+    if not shares.get("compute"):
+        return f"The CPU spends {percent(rest[cause])} of {period} {causes.on_host(cause)}."
+    return f"{computing}, and spends {percent(rest[cause])} {causes.on_host(cause)}."
+
+
+def _few_ranks(subject: Subject, shares: dict[str, float], findings: list[Finding]) -> str:
+    """Qualifies the largest cost, if that is communication, or launches that have no finding."""
+    if sum(shares.get(c, 0) for c in COMMUNICATION) < NOTABLE_SHARE or not sees_few_ranks(subject):
+        return ""
+    cause = max(shares, key=lambda name: shares[name] * (name != "compute"))
+    if cause == "launch" and not any(finding.rule == "launch-bound" for finding in findings):
+        return "Faster launches may only lengthen the wait for ranks whose traces are missing."
+    if cause not in COMMUNICATION:
+        return ""
+    return (
+        f"From {len(subject.paces)} of {subject.world_size:,} ranks, communication cannot be told "
+        "from waiting for the others."
+    )
 
 
 def _idle_waits(
@@ -120,8 +139,10 @@ def _unclaimed(subject: Subject, shares: dict[str, float]) -> str:
     named_already = shares[cause] == max(others) and shares[cause] * 2 > sum(others)
     if cause == "unexplained":
         longest = duration(max(site["longest_ns"] for site in sites))
-        advice = "" if subject.recordings else "; `dltoolkit record` would show what ran"
-        return f"{share} is unexplained, in stretches of up to {longest} with no operator{advice}."
+        can_help = subject.recordable and not subject.recordings
+        advice = "; `dltoolkit record` would show what ran" if can_help else ""
+        what = "That comes" if named_already else f"{share} is unexplained,"
+        return f"{what} in stretches of up to {longest} with no operator{advice}."
     source = main_source(sites)
     name = short_name(next(iter(totals(sites, "top_op" if cause == "cpu" else "name")), ""))
     if source and (not name or source.file in name):
@@ -129,6 +150,6 @@ def _unclaimed(subject: Subject, shares: dict[str, float]) -> str:
     else:
         where = f"{name} at {source}" if source else name
     if named_already:
-        return f"The largest part is {where}."
+        return f"The largest part is in {where}."
     what = "operators on the CPU" if cause == "cpu" else "code outside any operator"
     return f"{share} goes to {what}, above all {where}."

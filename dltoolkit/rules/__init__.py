@@ -49,5 +49,5 @@ def propose(subject: Subject) -> tuple[list[Finding], list[Skipped]]:
                 for f in rule.judge(subject)
             ]
         except MissingEvidenceError as missing:
-            skipped.append(Skipped(rule.id, missing.reason, missing.how_to_record))
+            skipped.append(Skipped(rule.id, missing.reason, missing.how_to_record, rule.topic))
     return without_moot(findings), skipped

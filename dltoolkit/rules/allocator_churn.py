@@ -8,7 +8,7 @@ from dltoolkit.rules.subject import Subject, main_source, totals
 from dltoolkit.wording import count, listing
 
 
-@rule("allocator-churn", causes=("alloc",))
+@rule("allocator-churn", "GPU stalls", causes=("alloc",))
 def allocator_churn(subject: Subject) -> Iterator[Finding]:
     """Device memory is taken from the driver and given back, again and again.
 

@@ -16,6 +16,7 @@ Judge = Callable[[Subject], Iterator[Finding]]
 @dataclass(frozen=True)
 class Rule:
     id: str
+    topic: str  # In plain words, for a reader who is told what was not checked. Rules share these.
     help: str
     judge: Judge
     causes: tuple[str, ...]  # Of `step_budget`: where on a timeline the rule's findings are.
@@ -25,9 +26,9 @@ class Rule:
         return self.help.partition("\n")[0]
 
 
-def rule(rule_id: str, causes: tuple[str, ...] = ()) -> Callable[[Judge], Rule]:
+def rule(rule_id: str, topic: str, causes: tuple[str, ...] = ()) -> Callable[[Judge], Rule]:
     """Makes a rule of a function. Its docstring is the rule's help page."""
-    return lambda judge: Rule(rule_id, inspect.getdoc(judge) or "", judge, causes)
+    return lambda judge: Rule(rule_id, topic, inspect.getdoc(judge) or "", judge, causes)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ _COPIES = """
 SELECT * FROM copy_bandwidth WHERE rank IS NOT DISTINCT FROM {} ORDER BY total_ns DESC"""
 
 
-@rule("blocking-copy", causes=("copy",))
+@rule("blocking-copy", "GPU stalls", causes=("copy",))
 def blocking_copy(subject: Subject) -> Iterator[Finding]:
     """Copies between host and device stop the host, and nothing computes meanwhile.
 
@@ -42,9 +42,10 @@ def blocking_copy(subject: Subject) -> Iterator[Finding]:
     if top["direction"] == "DtoH":
         title = "Copying results to the CPU stops the step"
         fix = "Keep results on the GPU, and bring them back once every few steps."
-    elif subject.is_jax:
+    elif subject.is_xla:
         title = "Copies to the GPU stop the step"
-        fix = "Call jax.device_put on the next batch while this one is used."
+        send = "Call jax.device_put on" if subject.framework == "jax" else "Prefetch"
+        fix = f"{send} the next batch while this one is used."
     elif 0 < (top["bytes_per_step"] or 0) <= SMALL_COPY_BYTES * top["calls_per_step"]:
         title = "Tiny copies to the GPU each drain its queue"
         fix = (
@@ -79,7 +80,7 @@ def _exposed_transfers(subject: Subject) -> Iterator[Finding]:
     transfers = [site for site in copies if site["direction"] in ("HtoD", "DtoH")]
     if sum(site["total_ns"] for site in transfers) * 2 <= sum(site["total_ns"] for site in copies):
         return
-    overlap = "start them earlier" if subject.is_jax else "run them on a second stream"
+    overlap = "start them earlier" if subject.is_xla else "run them on a second stream"
     finding = saving.finding(
         "bound",
         title="Copies between host and device are not hidden behind compute",

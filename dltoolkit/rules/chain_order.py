@@ -13,7 +13,7 @@ _ADVICE = {
 }
 
 
-@rule("chain-order")
+@rule("chain-order", "linear algebra")
 def chain_order(subject: Subject) -> Iterator[Finding]:
     """A product of several matrices is computed in a costly order.
 

@@ -17,7 +17,7 @@ _ADVICE = {
 }
 
 
-@rule("common-factor")
+@rule("common-factor", "linear algebra")
 def common_factor(subject: Subject) -> Iterator[Finding]:
     """A sum of products is cheaper with a factor taken out, or multiplied in.
 

@@ -6,7 +6,7 @@ from dltoolkit.rules.shared import movement
 from dltoolkit.rules.subject import Subject
 
 
-@rule("device-round-trip")
+@rule("device-round-trip", "GPU stalls")
 def device_round_trip(subject: Subject) -> Iterator[Finding]:
     """Data goes from the GPU to the CPU and back, or is sent again although unchanged.
 

@@ -15,7 +15,7 @@ _ADVICE = {
 }
 
 
-@rule("explicit-inverse")
+@rule("explicit-inverse", "linear algebra")
 def explicit_inverse(subject: Subject) -> Iterator[Finding]:
     """A matrix is inverted only to be multiplied once.
 

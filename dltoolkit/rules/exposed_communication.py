@@ -1,11 +1,12 @@
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dltoolkit.analyses.replay.changes import Network
 from dltoolkit.database import literal
 from dltoolkit.findings import Finding
 from dltoolkit.rules.base import MIN_SHARE, needs_device, rule, with_remedy
-from dltoolkit.rules.shared.lateness import COMMUNICATION
+from dltoolkit.rules.shared.lateness import COMMUNICATION, sees_few_ranks
 from dltoolkit.rules.subject import Subject, main_source, totals
 from dltoolkit.wording import count, duration, short_name
 
@@ -27,7 +28,7 @@ MIN_HOST_SHARE = 0.15  # In the best step: gloo's threads also wait for cores th
 MANY_COLLECTIVES = 100
 
 
-@rule("exposed-communication", causes=COMMUNICATION)
+@rule("exposed-communication", "communication", causes=COMMUNICATION)
 def exposed_communication(subject: Subject) -> Iterator[Finding]:
     """Ranks exchange data while nothing computes.
 
@@ -41,6 +42,7 @@ def exposed_communication(subject: Subject) -> Iterator[Finding]:
     Saving: what a step gains if transfers take no time. Without replay, the time with only
     communication running, on each step's slowest rank, and at most the transfers themselves.
     Waiting for a late rank is left to `straggler`, since a faster network would not remove it.
+    With half of the job's ranks or fewer, the two cannot be told apart and none is claimed.
 
     When it is wrong: if some ranks' traces are missing, the time may be waiting for one of those.
     Without a device it must take 15% of even the best step, as busy cores also delay gloo.
@@ -68,12 +70,12 @@ def exposed_communication(subject: Subject) -> Iterator[Finding]:
     detail = f"Nothing computes for {duration(least['saving_ns'])} {subject.a_step}"
     detail += f" during {count(calls, 'collective')}" if calls else " during collectives"
     if names := list(totals(sites, "name")):
-        detail += f", mostly {short_name(names[0])}"
+        # NCCL's kernels have one name for many kinds of collective.
+        called = list(totals(sites, "top_op")) if calls else []
+        detail += f", mostly {short_name((called or names)[0])}"
     detail += "."
-    if len(subject.paces) < subject.world_size:
-        detail += " Some of that may be waiting for a rank whose trace is not here."
 
-    if subject.is_jax:
+    if subject.is_xla:
         fix = "Give each device more work per step, or shard so that less data is exchanged."
     elif calls >= MANY_COLLECTIVES:
         fix = "Merge the small collectives: use DDP's buckets, or one flat tensor."
@@ -97,4 +99,17 @@ def exposed_communication(subject: Subject) -> Iterator[Finding]:
         evidence=least,
         query=query,
     )
+    if sees_few_ranks(subject):
+        finding = replace(
+            finding,
+            title="Collectives take long, either to transfer or to wait for another rank",
+            detail=f"{detail} No saving is claimed, as a faster network does not shorten a wait.",
+            fix="Record every rank, and analyze their folder: that names a late rank. "
+            f"If there is none, {fix[0].lower()}{fix[1:]}",
+            saving_ns=None,
+            saving_kind=None,
+        )
+    elif len(subject.paces) < subject.world_size:
+        waiting = "Some of that may be waiting for a rank whose trace is not here."
+        finding = replace(finding, detail=f"{detail} {waiting}")
     yield with_remedy(finding, Network(math.inf))

@@ -12,7 +12,7 @@ MIN_LENGTH = 4
 MIN_CALL_NS = 30_000  # Shorter operators are mostly overhead, which `launch-bound` reports.
 
 
-@rule("fusion-opportunity")
+@rule("fusion-opportunity", "wasted tensor work")
 def fusion_opportunity(subject: Subject) -> Iterator[Finding]:
     """A formula runs as a chain of operators that each pass over whole tensors.
 

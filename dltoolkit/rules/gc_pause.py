@@ -7,7 +7,7 @@ from dltoolkit.rules.subject import Subject, main_source
 from dltoolkit.wording import duration
 
 
-@rule("gc-pause", causes=("gc",))
+@rule("gc-pause", "garbage collection", causes=("gc",))
 def gc_pause(subject: Subject) -> Iterator[Finding]:
     """Python's garbage collector stops the loop.
 
@@ -29,7 +29,8 @@ def gc_pause(subject: Subject) -> Iterator[Finding]:
     if "gc" not in subject.activities:
         if subject.recordings:
             return  # It marks every collection, so there were none.
-        raise MissingEvidenceError("no collection was recorded", "Use `dltoolkit record`.")
+        how = subject.how_to_record("see `dltoolkit explain gc-pause`")
+        raise MissingEvidenceError("no collection was recorded", how)
     saving = subject.without("gc")
     if not saving or saving.share < MIN_SHARE:
         return

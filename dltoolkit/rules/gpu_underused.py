@@ -16,7 +16,7 @@ _SITES = """FROM op_sites WHERE flops IS NOT NULL
 ORDER BY op_class IN ('product', 'convolution', 'attention') DESC, per_step_ns DESC"""
 
 
-@rule("gpu-underused")
+@rule("gpu-underused", "problem size")
 def gpu_underused(subject: Subject) -> Iterator[Finding]:
     """The work is so small that a few CPU cores would do it as fast as the GPU.
 

@@ -29,7 +29,7 @@ _FIXES = {
 }
 
 
-@rule("graph-break")
+@rule("graph-break", "graph breaks")
 def graph_break(subject: Subject) -> Iterator[Finding]:
     """torch.compile meets code that it cannot trace, and cuts the function in two there.
 
@@ -95,7 +95,7 @@ def _finding(subject: Subject, saving: Saving) -> Finding:
         detail += f" The reason: {row['reason'].rstrip('.')}."
     else:
         missing = "The reason is" if row["source_file"] else "The line and the reason are"
-        detail += f" {missing} in the compile log: use `dltoolkit record`, or set TORCH_TRACE."
+        detail += f" {missing} in the compile log. {subject.how_to_record('set TORCH_TRACE')}"
     fix = next(
         (fix for pattern, fix in _FIXES.items() if re.search(pattern, row["reason"] or "")),
         "Rewrite the line, or move it out of the compiled function. With fullgraph=True, "

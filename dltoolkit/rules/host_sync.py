@@ -24,7 +24,7 @@ _FIXES = {
 }
 
 
-@rule("host-sync", causes=("sync",))
+@rule("host-sync", "GPU stalls", causes=("sync",))
 def host_sync(subject: Subject) -> Iterator[Finding]:
     """The host stops to wait for the device, which then runs dry.
 
@@ -49,7 +49,7 @@ def host_sync(subject: Subject) -> Iterator[Finding]:
         fix = _FIXES.get(top["top_op"], "Call it less often, or use a form that stays on the GPU.")
     else:
         title = "An explicit synchronization drains the GPU's queue"
-        call = "block_until_ready()" if subject.is_jax else "synchronize()"
+        call = subject.advice("synchronize()", "block_until_ready()", "waiting")
         fix = f"Remove the {call} call unless it times something, or wait once every few steps."
     finding = waits.saving.finding(
         "model",

@@ -30,7 +30,7 @@ _IDLE = (
 )
 
 
-@rule("idle-tensor")
+@rule("idle-tensor", "idle memory")
 def idle_tensor(subject: Subject) -> Iterator[Finding]:
     """A large tensor is alive at the peak of memory, although nothing needs it then.
 
@@ -48,7 +48,7 @@ def idle_tensor(subject: Subject) -> Iterator[Finding]:
     When it is wrong: the tensor may be read in steps that were not recorded, such as those that
     log, or by an extension that calls no operator.
     """
-    if subject.is_jax:
+    if subject.is_xla:
         return
     needs_graph(subject)
     needs_allocations(subject)

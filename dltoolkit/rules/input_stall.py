@@ -11,7 +11,7 @@ from dltoolkit.wording import duration
 MIN_HOST_SHARE = 0.10
 
 
-@rule("input-stall", causes=("input",))
+@rule("input-stall", "data loading", causes=("input",))
 def input_stall(subject: Subject) -> Iterator[Finding]:
     """The step waits for its next batch.
 
@@ -30,10 +30,12 @@ def input_stall(subject: Subject) -> Iterator[Finding]:
     queue, or its function or annotation has a name such as `get_batch` or `data_loading`.
     """
     if "input" not in subject.activities:
-        mark = "jax.profiler.TraceAnnotation" if subject.is_jax else "record_function"
-        raise MissingEvidenceError(
-            "no data loader was seen", f'If you have one, put it in `with {mark}("load_batch"):`.'
+        mark = subject.advice(
+            '`with record_function("load_batch"):`',
+            '`with jax.profiler.TraceAnnotation("load_batch"):`',
+            "a profiler annotation named load_batch",
         )
+        raise MissingEvidenceError("no data loader was seen", f"If you have one, put it in {mark}.")
     saving = subject.without("input")
     least = MIN_SHARE if subject.basis == "device" else MIN_HOST_SHARE
     if not saving or saving.share < least:

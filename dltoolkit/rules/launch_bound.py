@@ -1,10 +1,11 @@
 from collections.abc import Iterator
 
 from dltoolkit.analyses.replay.changes import Without
+from dltoolkit.database import Row
 from dltoolkit.findings import Finding
 from dltoolkit.rules.base import needs_device, rule, with_remedy
 from dltoolkit.rules.subject import Subject, main_source, totals
-from dltoolkit.wording import count, duration, listing, short_name
+from dltoolkit.wording import count, duration, listing, percent, short_name
 
 # Every eager program loses some time to launches, and the profiler's share is only an estimate.
 MIN_SHARE = 0.15
@@ -31,8 +32,11 @@ SELECT median(dur_ns) AS median_ns, count(*) / any_value(periods) AS per_step,
         AS launches_per_step
 FROM kernels, (SELECT count(*) AS periods FROM windows WHERE role <> 'partial')"""
 
+_COMPILED = """SELECT sum(compiled_ns) / sum(total_ns) AS compiled,
+    sum(replayed_ns) / sum(total_ns) AS replayed FROM compiled_share WHERE total_ns > 0"""
 
-@rule("launch-bound", causes=("launch",))
+
+@rule("launch-bound", "GPU stalls", causes=("launch",))
 def launch_bound(subject: Subject) -> Iterator[Finding]:
     """The work comes in pieces so small that issuing them takes longer than doing them.
 
@@ -70,12 +74,9 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
         title = "Kernels finish faster than the host can launch them"
         detail = (
             f"{count(kernels['per_step'], 'kernel')} {subject.a_step}, half of them under "
-            f"{duration(kernels['median_ns'])}, leave {duration(worst['gaps_ns'])} of short gaps."
+            f"{duration(kernels['median_ns'])}, leave {duration(worst['gaps_ns'])} of short gaps"
+            f"{_whose(subject, worst)}."
         )
-        longer_ns = subject.cost(saving.rank, "cpu", "python")
-        if subject.share(saving.rank, longer_ns) >= MIN_SHARE:  # The saving can exceed the gaps.
-            detail = f"{detail[:-1]}, and small operators are part of {duration(longer_ns)} more."
-        fix = 'Enlarge the batch, or wrap the whole step in torch.compile(mode="reduce-overhead").'
     else:
         tiny = sum(site["pieces_per_step"] for site in sites if site["top_op"])
         if tiny < MIN_TINY_OPS:
@@ -83,15 +84,13 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
         title = "Many tiny operators cost more to call than to compute"
         detail = (
             f"About {count(tiny, 'tiny operator')} {subject.a_step} and the gaps between them "
-            f"take {duration(worst['gaps_ns'])}."
+            f"take {duration(worst['gaps_ns'])}{_whose(subject, worst)}."
         )
-        fix = "Replace the Python loop by operations on whole tensors, or use torch.compile."
-    if subject.is_jax:
-        fix = "Work on larger arrays (jax.vmap, a larger batch), and jit any loop still in Python."
 
+    fix = _fix(subject, on_device)
     if ops := list(totals(sites, "top_op"))[:3]:
         detail += f" Most of all: {listing([short_name(op) for op in ops])}."
-    if totals(sites, "phase").get("optimizer", 0) * 3 >= worst["gaps_ns"]:
+    if not subject.is_xla and totals(sites, "phase").get("optimizer", 0) * 3 >= worst["gaps_ns"]:
         fix = f"Create the optimizer with fused=True or foreach=True. Then: {fix}"
     finding = saving.finding(
         "bound",
@@ -101,3 +100,30 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
         source=main_source(sites),
     )
     yield with_remedy(finding, Without("launch"), min_share=MIN_SHARE)
+
+
+def _whose(subject: Subject, worst: Row) -> str:
+    """Why the gaps are neither those of the breakdown nor the saving."""
+    text = f" on rank {worst['rank']}" if len(subject.paces) > 1 else ""
+    if worst["profiler_ns"] >= MIN_SHARE * worst["gaps_ns"]:
+        text += f", of which the profiler adds about {duration(worst['profiler_ns'])}"
+    return text
+
+
+def _fix(subject: Subject, on_device: bool) -> str:
+    if subject.framework == "jax":
+        return "Work on larger arrays (jax.vmap, a larger batch), and jit any loop still in Python."
+    if subject.is_xla:
+        return "Work on larger arrays (a larger batch), and compile the whole step."
+    shares = subject.catalog.rows(_COMPILED)[0] if subject.compilers else {}
+    if (compiled := shares.get("compiled") or 0) < 0.5:
+        if not on_device:
+            return "Replace the Python loop by operations on whole tensors, or use torch.compile."
+        return 'Enlarge the batch, or wrap the whole step in torch.compile(mode="reduce-overhead").'
+    already = f"{percent(compiled)} of the work is compiled already."
+    if on_device and shares["replayed"] < 0.5:
+        return (
+            f'{already} Pass mode="reduce-overhead" to that torch.compile, so that it launches '
+            "its kernels as one graph, or enlarge the batch."
+        )
+    return f"{already} Move the calls around it into the compiled function, or enlarge the batch."

@@ -6,7 +6,7 @@ from dltoolkit.rules.shared import movement
 from dltoolkit.rules.subject import Subject
 
 
-@rule("layout-conversion")
+@rule("layout-conversion", "wasted tensor work")
 def layout_conversion(subject: Subject) -> Iterator[Finding]:
     """Tensors are copied into another order in memory, for nothing.
 

@@ -20,7 +20,7 @@ SELECT count(DISTINCT step) AS steps, coalesce(max(net_bytes) FILTER (step > fir
 FROM (SELECT *, min(step) OVER (PARTITION BY trace_id, rank) AS first_step FROM memory_by_step)"""
 
 
-@rule("memory-growth")
+@rule("memory-growth", "memory leaks")
 def memory_growth(subject: Subject) -> Iterator[Finding]:
     """Each step leaves more memory in use than it found.
 
@@ -42,9 +42,10 @@ def memory_growth(subject: Subject) -> Iterator[Finding]:
     # A recording's census of older tensors vouches for its first step.
     needed = 2 if subject.recordings else 3
     if rises["steps"] < needed:
-        raise MissingEvidenceError(
-            "too few steps show their allocations", f"Record at least {needed} steps."
-        )
+        how = f"Record at least {needed} steps."
+        if subject.framework == "pytorch" and not subject.recordings:
+            how = subject.how_to_record(f"profile at least {needed} steps")
+        raise MissingEvidenceError("too few steps show their allocations", how)
     if rises["most"] < MIN_BYTES:
         return
     select = f"FROM memory_growth WHERE growth_bytes >= {MIN_BYTES} AND steps >= {needed - 1}"

@@ -18,7 +18,7 @@ ELSEWHERE_SHARE = 0.20  # Of the device. The runtime's own context is far smalle
 _FAILURES = "FROM out_of_memory WHERE NOT (went_on AND coalesce(top_op, '') ILIKE '%conv%')"
 
 
-@rule("out-of-memory")
+@rule("out-of-memory", "failed allocations")
 def out_of_memory(subject: Subject) -> Iterator[Finding]:
     """An allocation failed for lack of memory.
 

@@ -23,7 +23,7 @@ _ADVICE = {
 }
 
 
-@rule("partial-result")
+@rule("partial-result", "linear algebra")
 def partial_result(subject: Subject) -> Iterator[Finding]:
     """A whole product is computed for an element, a few rows or columns, its diagonal or trace.
 

@@ -35,7 +35,7 @@ _JAX_FIXES = {
 }
 
 
-@rule("recompile", causes=("compile",))
+@rule("recompile", "compiling", causes=("compile",))
 def recompile(subject: Subject) -> Iterator[Finding]:
     """A function is compiled again and again, or so often that the compiler gave up on it.
 
@@ -100,17 +100,17 @@ def _source(row: Row) -> Source | None:
 
 def _why(subject: Subject, row: Row) -> str:
     if row["reason"]:
-        return f"{'Last time' if subject.is_jax else 'The guard that failed'}: {row['reason']}."
-    if subject.is_jax:
+        return f"{'Last time' if subject.is_xla else 'The guard that failed'}: {row['reason']}."
+    if subject.is_xla:
         return "Run with jax_explain_cache_misses=True to see why."
     return "The reason is in the compile log: use `dltoolkit record`, or set TORCH_TRACE."
 
 
 def _fix(subject: Subject, row: Row) -> str:
-    fixes = _JAX_FIXES if subject.is_jax else _TORCH_FIXES
+    fixes = _JAX_FIXES if subject.is_xla else _TORCH_FIXES
     for pattern, fix in fixes.items():
         if re.search(pattern, row["reason"] or ""):
             return fix
-    if subject.is_jax:
+    if subject.is_xla:
         return "Keep shapes and static arguments fixed, and call jax.jit outside the loop."
     return "Pass dynamic=True if shapes change, and pass changing Python numbers as tensors."

@@ -6,7 +6,7 @@ from dltoolkit.rules.shared import movement
 from dltoolkit.rules.subject import Subject
 
 
-@rule("redundant-cast")
+@rule("redundant-cast", "wasted tensor work")
 def redundant_cast(subject: Subject) -> Iterator[Finding]:
     """A tensor is cast to another type and straight back, or cast again although unchanged.
 

@@ -27,7 +27,7 @@ _ADVICE = {
 }
 
 
-@rule("repeated-product")
+@rule("repeated-product", "linear algebra")
 def repeated_product(subject: Subject) -> Iterator[Finding]:
     """A product or an inverse is computed again from operands that have not changed.
 

@@ -4,7 +4,7 @@ from dltoolkit.database import Row, literal
 from dltoolkit.findings import Finding
 from dltoolkit.rules.base import MissingEvidenceError, needs_device, rule
 from dltoolkit.rules.shared import modelled
-from dltoolkit.rules.subject import Subject, main_source
+from dltoolkit.rules.subject import RECORD, Subject, main_source
 from dltoolkit.wording import duration, percent
 
 # A known cause has one fix wherever it occurs. Without one, each operator stands alone.
@@ -12,7 +12,7 @@ _CAUSES = """SELECT cause, if(cause = 'unknown', op, NULL) AS op, sum(saving_ns)
 FROM slow_ops GROUP BY ALL ORDER BY saving_ns DESC"""
 
 
-@rule("slow-op")
+@rule("slow-op", "operator speed")
 def slow_op(subject: Subject) -> Iterator[Finding]:
     """An operator takes far longer than its FLOPs and bytes explain.
 
@@ -37,9 +37,10 @@ def slow_op(subject: Subject) -> Iterator[Finding]:
             raise MissingEvidenceError(
                 "the device's limits are unknown", "Give them in a file named by DLTOOLKIT_DEVICES."
             )
-        raise MissingEvidenceError(
-            "the CPU is not calibrated", "Use `dltoolkit record`, or see `dltoolkit calibrate`."
-        )
+        how = "See `dltoolkit calibrate`."
+        if subject.recordable:
+            how = f"{RECORD}, or see `dltoolkit calibrate`."
+        raise MissingEvidenceError("the CPU is not calibrated", how)
     if not modelled.matters(subject, suspects["slow_ns"]):
         return
     for group in subject.catalog.rows(_CAUSES):
@@ -50,7 +51,7 @@ def slow_op(subject: Subject) -> Iterator[Finding]:
         if not (found := modelled.speedup(subject, selection)):
             continue
         worst = found.sites[0]
-        title, fix = _advice(worst, subject.is_jax)
+        title, fix = _advice(worst, may_compile=not subject.is_xla and not subject.compilers)
         limit = "what the CPU does in floating point" if worst["cause"] == "emulated" else None
         detail = (
             f"{modelled.describe(worst)} ({worst['dtype']}) runs at {percent(worst['roof_share'])} "
@@ -67,7 +68,7 @@ def slow_op(subject: Subject) -> Iterator[Finding]:
         yield finding if worst["cause"] == "unknown" else found.remedied(finding)
 
 
-def _advice(site: Row, is_jax: bool) -> tuple[str, str]:
+def _advice(site: Row, may_compile: bool) -> tuple[str, str]:
     match site["cause"]:
         case "index" if site["phase"] == "backward":
             return (
@@ -99,7 +100,7 @@ def _advice(site: Row, is_jax: bool) -> tuple[str, str]:
                 "Pad the widths of this layer to a multiple of 8, or better 64, and cut the "
                 "result back. Padding with zeros changes no value.",
             )
-    compiler = "" if is_jax else ", or torch.compile"
+    compiler = ", or torch.compile" if may_compile else ""
     return (
         "An operator runs far below the hardware's limits",
         f"Try contiguous inputs, another order of the axes, fewer and larger matrices{compiler}.",

@@ -26,7 +26,7 @@ SELECT bool_or(dtype = 'float32'
 FROM op_sites"""
 
 
-@rule("slow-precision")
+@rule("slow-precision", "operator speed")
 def slow_precision(subject: Subject) -> Iterator[Finding]:
     """The work is done in a wider number type than it seems to need.
 
@@ -88,11 +88,13 @@ def _matrix_units(subject: Subject) -> Iterator[Finding]:
         return
     worst = found.sites[0]
     if worst["cause"] == "float16":
-        how = "Cast the factors to float16" if subject.is_jax else "Use torch.autocast (float16)"
+        how = "Cast the factors to float16" if subject.is_xla else "Use torch.autocast (float16)"
         fix = f"{how}. It keeps 3 digits instead of 7, and gradients need scaling."
     else:
-        if subject.is_jax:
+        if subject.framework == "jax":
             how = 'Set jax_default_matmul_precision to "tensorfloat32"'
+        elif subject.is_xla:
+            how = "Allow TF32"
         elif "conv" in worst["op"]:
             how = "Set torch.backends.cudnn.allow_tf32 = True"
         else:

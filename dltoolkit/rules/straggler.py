@@ -37,7 +37,7 @@ _REASONS = {
 _UNKNOWN = "Compare the ranks with `dltoolkit query straggler_sites`."
 
 
-@rule("straggler", causes=COMMUNICATION)
+@rule("straggler", "communication", causes=COMMUNICATION)
 def straggler(subject: Subject) -> Iterator[Finding]:
     """One rank arrives late at collectives, and the others wait for it.
 

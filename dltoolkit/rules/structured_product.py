@@ -28,7 +28,7 @@ _ADVICE = {
 }
 
 
-@rule("structured-product")
+@rule("structured-product", "linear algebra")
 def structured_product(subject: Subject) -> Iterator[Finding]:
     """A product ignores that a factor is diagonal, banded or triangular, or that it is A @ A.T.
 

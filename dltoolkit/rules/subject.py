@@ -12,6 +12,16 @@ from dltoolkit.database import Row, literal
 from dltoolkit.findings import Finding, Source, source_of
 
 GUILTY_RATIO = 2
+RECORD = "Use `dltoolkit record`"
+
+# JAX may load its data with TensorFlow, so its own signs come first.
+_XLA_FRAMEWORK = """
+SELECT CASE WHEN EXISTS (FROM events WHERE name ^@ 'PjitFunction' OR contains(name, 'jit_'))
+        THEN 'jax'
+    WHEN EXISTS (FROM events WHERE name ^@ 'ExecutorState::' OR name ^@ 'EagerExecute')
+        THEN 'tensorflow' ELSE 'xla' END"""
+
+_DEVICE_KIND = r"SELECT max(regexp_extract(process_name, '\b(TPU|MTIA)\b')) FROM threads"
 
 _ACROSS_RANKS = """WITH costs AS ({})
 SELECT costs.* REPLACE (least(saving_ns, (
@@ -116,8 +126,37 @@ class Subject:
         return max(trace["world_size"] or 0 for trace in self.traces)
 
     @property
-    def is_jax(self) -> bool:
+    def is_xla(self) -> bool:
         return any(trace["producer"] == "xla" for trace in self.traces)
+
+    @cached_property
+    def framework(self) -> str | None:
+        """`pytorch`, `jax`, `tensorflow`, or `xla` for another user of XLA's profiler."""
+        if self.is_xla:
+            return "jax" if self.recordings else str(self.catalog.scalar(_XLA_FRAMEWORK))
+        return "pytorch" if any(trace["producer"] == "pytorch" for trace in self.traces) else None
+
+    @cached_property
+    def device_kind(self) -> str:
+        """What to call the device in a sentence."""
+        return self.catalog.scalar(_DEVICE_KIND) or "GPU"
+
+    @property
+    def recordable(self) -> bool:
+        """Whether `dltoolkit record` can run such a program."""
+        return self.framework not in ("tensorflow", "xla") and self.device_kind != "MTIA"
+
+    def how_to_record(self, by_hand: str = "") -> str:
+        """Advice on evidence that a recording has. `by_hand` is the way without it, in PyTorch."""
+        if self.recordable:
+            return f"{RECORD}, or {by_hand}." if by_hand and not self.is_xla else f"{RECORD}."
+        if self.is_xla:
+            return "DLToolkit has the evidence for that only from PyTorch and JAX."
+        return f"{by_hand[0].upper()}{by_hand[1:]}." if by_hand else "That needs a CPU or a GPU."
+
+    def advice(self, torch: str, jax: str, other: str) -> str:
+        """The words that suit the program's framework."""
+        return {"jax": jax, "tensorflow": other, "xla": other}.get(self.framework or "", torch)
 
     @property
     def a_step(self) -> str:

@@ -7,7 +7,7 @@ from dltoolkit.rules.shared.memory import needs_allocations
 from dltoolkit.rules.subject import Subject
 
 
-@rule("unused-tensor")
+@rule("unused-tensor", "wasted tensor work")
 def unused_tensor(subject: Subject) -> Iterator[Finding]:
     """A tensor is computed and then freed without ever being read.
 

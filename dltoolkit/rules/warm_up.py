@@ -29,7 +29,7 @@ _WHAT = {
 }
 
 
-@rule("warm-up", causes=("compile", "driver", "alloc"))
+@rule("warm-up", "start-up", causes=("compile", "driver", "alloc"))
 def warm_up(subject: Subject) -> Iterator[Finding]:
     """The recording includes costs that a run pays only once.
 
@@ -46,10 +46,10 @@ def warm_up(subject: Subject) -> Iterator[Finding]:
     When it is wrong: with one step there is no telling whether a cost comes back. Inputs whose
     shapes keep changing pay for tuning and compiling again and again.
     """
-    fix = (
-        "Run a few steps before jax.profiler.trace begins."
-        if subject.is_jax
-        else "Run a few steps before recording, e.g. schedule(wait=2, warmup=3, active=5)."
+    fix = subject.advice(
+        "Run a few steps before recording, e.g. schedule(wait=2, warmup=3, active=5).",
+        "Run a few steps before jax.profiler.trace begins.",
+        "Run a few steps before recording.",
     )
     if subject.recordings:
         fix = "Record later steps: raise --warmup, or name the step with --step."
@@ -82,10 +82,12 @@ def _inside_steady_time(subject: Subject, fix: str) -> Iterator[Finding]:
             f"One {short_name(top['name'])} call{inside} holds things up for "
             f"{duration(top['longest_ns'])}: probably {_WHAT[top['cause']]}."
         )
+        if (all_ns := subject.cost(saving.rank, *once)) > 1.2 * top["longest_ns"]:
+            detail += f" Such calls take {duration(all_ns)} {subject.a_step}."
     finding = saving.finding(
         "bound",
         title="One-time start-up costs are inside the recording",
-        detail=detail,
+        detail=f"{detail} That is paid once: the fix shortens the recording, not the job.",
         fix=fix,
         source=main_source(sites),
     )

@@ -60,6 +60,15 @@ def test_fixed_forms_are_quiet(tmp_path, monkeypatch, framework):
     assert select(tmp_path, "FROM matrix_rewrites") == []
 
 
+def test_jax_outside_jit_is_told_that_its_algebra_went_unchecked(tmp_path):
+    jax = pytest.importorskip("jax")
+    matrix = jax.numpy.ones((64, 64))
+    (matrix @ matrix).block_until_ready()
+    with jax.profiler.trace(tmp_path):
+        (matrix @ matrix @ matrix).block_until_ready()
+    assert sorted(s.rule for s in analyze(tmp_path).skipped if "outside jit" in s.reason) == RULES
+
+
 def test_a_trace_without_dataflow_is_told_how_to_record_it():
     skipped = [s for s in analyze(SAMPLES / "cpu_slow_loader.json.gz").skipped if s.rule in RULES]
     assert sorted(s.rule for s in skipped) == RULES

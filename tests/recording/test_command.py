@@ -144,6 +144,8 @@ def test_compressed_sparse_tensors_are_kept_from_the_observer(torch, run, tmp_pa
     assert done.returncode == 0
     assert "observer" not in done.stderr
     assert lines_of(tmp_path / "out", "aten::matmul") == [5]
+    reasons = {skipped.rule: skipped.reason for skipped in analyze(tmp_path / "out").skipped}
+    assert "compressed sparse" in reasons["unused-tensor"]
 
 
 def test_the_scripts_own_profiler_keeps_its_trace(torch, run, tmp_path):

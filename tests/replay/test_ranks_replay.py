@@ -59,7 +59,14 @@ def test_a_lone_rank_is_told_that_its_transfer_may_be_waiting(tmp_path):
     with dltoolkit.open(job(tmp_path, [1000, 9000]) / "rank0.json") as run:
         assert any("upper bound" in warning for warning in run.whatif(network=2).warnings)
         kinds = {finding.rule: finding.saving_kind for finding in run.analyze().findings}
-    assert kinds["exposed-communication"] == "bound"
+    assert kinds["exposed-communication"] is None
+
+
+def test_most_of_the_ranks_give_a_bound_for_the_transfer(tmp_path):
+    (job(tmp_path, [1000, 1000, 9000]) / "rank2.json").unlink()
+    (finding,) = (f for f in analyze(tmp_path).findings if f.rule == "exposed-communication")
+    assert (finding.saving_kind, finding.saving_ns) == ("bound", near((8 + 4) * MS))
+    assert "may be waiting" in finding.detail
 
 
 def test_a_background_collective_and_the_operator_beside_it_are_selected_apart(tmp_path):

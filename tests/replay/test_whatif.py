@@ -176,10 +176,10 @@ def test_the_report_has_each_fixs_gain_and_that_of_all(tmp_path):
         ("gc-pause", "replay", near(now_ns - pace_ns(program, pause_us=0))),
         ("input-stall", "replay", near(now_ns - pace_ns(program, load_us=0))),
     ]
-    assert report.replay.together_ns == near(now_ns - pace_ns(program, load_us=0, pause_us=0))
+    assert report.replay.saving_ns == near(now_ns - pace_ns(program, load_us=0, pause_us=0))
     assert "All fixes together save about 9 ms" in str(report)
     assert "All fixes together save about 9 ms" in report.to_markdown()
-    assert json.loads(report.to_json())["replay"]["together_ns"] == report.replay.together_ns
+    assert json.loads(report.to_json())["replay"]["saving_ns"] == report.replay.saving_ns
 
 
 @pytest.mark.parametrize("every", [4, 50])

@@ -8,6 +8,7 @@ from dltoolkit.analyses.replay.changes import Scale
 from dltoolkit.database import Row, literal
 from dltoolkit.findings import Finding, source_of
 from dltoolkit.rules.base import MIN_SHARE, MissingEvidenceError, with_remedy
+from dltoolkit.rules.shared.modelled import no_hlo
 from dltoolkit.rules.shared.movement import has_graph, needs_graph
 from dltoolkit.rules.subject import Subject
 from dltoolkit.wording import duration, listing
@@ -15,10 +16,8 @@ from dltoolkit.wording import duration, listing
 _EVIDENCE = (
     "rank, form, written, rewritten, operands, other_lines, times, time_ns, backward_ns, saving_ns"
 )
-RULES = frozenset(
-    {"chain-order", "common-factor", "explicit-inverse"}
-    | {"partial-result", "repeated-product", "structured-product"}
-)
+# Outside `jit`, each function of JAX runs as a program that has its name.
+_EAGER = "jit_+(matmul|dot|dot_general|einsum|tensordot|multi_dot|inv|pinv)"
 REPLACE = "Write `{rewritten}` instead of `{written}`."
 
 
@@ -63,12 +62,17 @@ def rewrites(subject: Subject, rule_id: str, advice: Mapping[str, Advice]) -> It
         if _covers_all(subject, events):
             finding = with_remedy(finding, Scale(events), min_share=MIN_SHARE)
         yield finding
+    if not told and subject.is_xla and subject.catalog.shared(_census)["eager"]:
+        raise MissingEvidenceError(
+            "products run one by one outside jit", "Put the formula under jax.jit and record again."
+        )
 
 
 def _census(tables: Tables) -> Row:
     return tables.rows(
-        """SELECT count(*) AS nodes, bool_and(compiled)
+        f"""SELECT count(*) AS nodes, bool_and(compiled)
             FILTER (name IN ('aten::mm', 'aten::bmm', 'aten::addmm')) AS compiled,
+            bool_or(calls > 0 AND regexp_full_match(region, '{_EAGER}')) AS eager,
             (SELECT bool_or(len(strides) > 0) FROM dataflow_uses) AS strided
         FROM dataflow_nodes"""
     )[0]
@@ -80,13 +84,14 @@ def _all_rewrites(tables: Tables) -> list[Row]:
 
 def _candidates(subject: Subject) -> list[Row]:
     needs_graph(subject)
-    if not subject.is_jax and not has_graph(subject):
+    if not subject.is_xla and not has_graph(subject):
         return []
     census = subject.catalog.shared(_census)
     if not census["nodes"]:
-        raise MissingEvidenceError("the trace holds no HLO", "Use `dltoolkit record`.")
-    if not census["strided"] and not subject.is_jax:
-        raise MissingEvidenceError("the execution trace has no strides", "Use `dltoolkit record`.")
+        raise no_hlo(subject)
+    if not census["strided"] and not subject.is_xla:
+        how = subject.how_to_record("use a newer PyTorch")
+        raise MissingEvidenceError("the execution trace has no strides", how)
     if census["compiled"]:
         raise MissingEvidenceError(
             "the products are compiled", "Record once with TORCH_COMPILE_DISABLE=1."

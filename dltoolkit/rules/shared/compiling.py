@@ -27,5 +27,5 @@ def _repeats(subject: Subject, row: Row) -> bool:
         return False
     if subject.has_steps:
         return bool(row["steps_hit"] >= MIN_STEPS_HIT)
-    own = not subject.is_jax or row["source_function"] == row["function"]
+    own = not subject.is_xla or row["source_function"] == row["function"]
     return bool(own and min(row["steady_compiles"], row["versions"]) >= MIN_COMPILES)

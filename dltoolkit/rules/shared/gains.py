@@ -4,13 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from dltoolkit.analyses.replay.changes import Network
+from dltoolkit.analyses.replay.changes import Network, Trim, Without
 from dltoolkit.findings import Finding
 from dltoolkit.rules.base import Remedied
 from dltoolkit.rules.subject import Subject
+from dltoolkit.wording import duration
 
 if TYPE_CHECKING:
     from dltoolkit.analyses.replay.replay import Replay
+
+CLOSE = 0.8  # A replayed gain and the rule's estimate that are further apart are explained.
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Outlook:
     step_ns: int | None = None  # The mean step without the profiler's overhead.
     error_share: float | None = None  # Of the unchanged replay, as a share of the step.
     steps: int | None = None  # Those that were replayed.
-    together_ns: int | None = None  # The gain of all replayed fixes at once.
+    saving_ns: int | None = None  # The gain of all replayed fixes at once.
     withheld: str | None = None  # Why savings are the rules' own estimates instead.
 
 
@@ -59,10 +62,29 @@ def _judged(replay: "Replay", finding: Finding) -> Finding | None:
         return own
     if gain.ns < max(finding.min_share * replay.step_ns, 1):
         return replace(own, saving_ns=None) if own.saving_bytes else None
+    if own.saving_ns is None:  # The replay only tells that it could matter.
+        return own
+    detail = own.detail + _difference(replay, finding, gain.ns)
     if replay.is_blind and any(isinstance(change, Network) for change in finding.remedy):
         # Without the other ranks, waiting for them cannot be told from transfer: both are bounds.
-        return replace(own, saving_ns=min(gain.ns, own.saving_ns or gain.ns))
-    return replace(finding, saving_ns=gain.ns, saving_kind="replay")
+        return replace(own, saving_ns=min(gain.ns, own.saving_ns), detail=detail)
+    return replace(finding, saving_ns=gain.ns, saving_kind="replay", detail=detail)
+
+
+def _difference(replay: "Replay", finding: Remedied, gain_ns: int) -> str:
+    """A sentence on why the step gains clearly less, or more, than the rule measured."""
+    own_ns = finding.saving_ns or 0
+    on_host = any(isinstance(change, Without | Trim) for change in finding.remedy)
+    if on_host and CLOSE * gain_ns > own_ns:
+        return " The step gains more than that, as the fix shortens other parts of it too."
+    if gain_ns >= CLOSE * own_ns:
+        return ""
+    why = "other work then sets the pace"
+    if on_host and (replay.sample.mean_ns - replay.step_ns) * 4 >= own_ns - gain_ns:
+        why = f"part of it is the profiler's own, or {why}"
+    if f" {duration(own_ns)}" in finding.detail:
+        return f" Not all of the {duration(own_ns)} is gained: {why}."
+    return f" The fix removes about {duration(own_ns)}, but the step gains less: {why}."
 
 
 def _plain(findings: list[Finding]) -> list[Finding]:

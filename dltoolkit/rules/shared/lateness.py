@@ -56,6 +56,11 @@ class Lateness:
         return f"The other ranks wait about {waiting} for {self.who}."
 
 
+def sees_few_ranks(subject: Subject) -> bool:
+    """Whether the job's slowest rank is as likely as not to be among the missing ones."""
+    return len(subject.paces) * 2 <= subject.world_size
+
+
 def lateness(subject: Subject) -> Lateness | None:
     """None unless ranks wait for each other by more than chance."""
     if len(subject.paces) < 2 or subject.basis == "missing":

@@ -19,10 +19,12 @@ def allocator_events(catalog: Catalog) -> Row:
 def needs_allocations(subject: Subject) -> None:
     if subject.catalog.shared(allocator_events)["events"]:
         return
-    if subject.is_jax:
-        how = "Print len(jax.live_arrays()) in each step."
+    if subject.is_xla:
+        how = subject.how_to_record()
+        if subject.framework == "jax":
+            how = "Print len(jax.live_arrays()) in each step."
         raise MissingEvidenceError("XLA recorded no allocations", how)
-    how = "Use `dltoolkit record`, or profile with profile_memory=True."
+    how = subject.how_to_record("profile with profile_memory=True")
     if subject.recordings:
         how = "Record more steps with full detail; --step names them."
     raise MissingEvidenceError("no allocation was recorded", how)

@@ -12,6 +12,7 @@ from dltoolkit.rules.subject import Saving, Subject
 from dltoolkit.wording import short_name
 
 _ANY = """SELECT EXISTS (FROM ops WHERE flops IS NOT NULL) OR EXISTS (FROM kernel_costs)"""
+_HAS_XPLANE = "SELECT bool_or(format = 'xplane') FROM traces"
 
 # The time for which each rule might have something to say, on the rank that has most.
 _SUSPECTS = """
@@ -44,14 +45,20 @@ def _suspects(catalog: Catalog) -> Row:
     return catalog.rows(_SUSPECTS)[0]
 
 
+def no_hlo(subject: Subject) -> MissingEvidenceError:
+    how = "Analyze the profiler's .xplane.pb file, and not its JSON export."
+    if subject.framework == "tensorflow" or subject.catalog.scalar(_HAS_XPLANE):
+        how = subject.how_to_record()
+    return MissingEvidenceError("the trace holds no HLO", how)
+
+
 def needs_models(subject: Subject) -> None:
     if subject.catalog.shared(has_models):
         return
-    if subject.is_jax:
-        raise MissingEvidenceError("the trace holds no HLO", "JAX's .xplane.pb file has it.")
-    raise MissingEvidenceError(
-        "no shapes were recorded", "Use `dltoolkit record`, or record_shapes=True."
-    )
+    if subject.is_xla:
+        raise no_hlo(subject)
+    how = subject.how_to_record("profile with record_shapes=True")
+    raise MissingEvidenceError("no shapes were recorded", how)
 
 
 def suspects(subject: Subject) -> Row:

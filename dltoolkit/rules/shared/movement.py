@@ -7,6 +7,7 @@ from dltoolkit.analyses.movement import search, summary
 from dltoolkit.analyses.replay.changes import Scale
 from dltoolkit.database import Row, literal
 from dltoolkit.findings import Finding, source_of
+from dltoolkit.recording import hazards
 from dltoolkit.rules.base import MIN_SHARE, MissingEvidenceError, with_remedy
 from dltoolkit.rules.subject import Subject
 from dltoolkit.wording import count, duration, listing
@@ -55,12 +56,19 @@ def has_graph(subject: Subject) -> bool:
 
 
 def needs_graph(subject: Subject) -> None:
-    """Raises for PyTorch without a dataflow graph. XLA removes such waste by itself."""
-    if not has_graph(subject) and any(trace["producer"] == "pytorch" for trace in subject.traces):
-        how = "Use `dltoolkit record`, or give PyTorch's execution trace with --with."
-        if subject.recordings:
-            how = "Record with full detail, and let the loop run for more steps."
-        raise MissingEvidenceError("there is no dataflow graph", how)
+    """Raises without a dataflow graph, except for XLA, which removes such waste by itself."""
+    if subject.framework not in ("pytorch", "tensorflow") or has_graph(subject):
+        return
+    if not subject.recordings:
+        how = subject.how_to_record("give PyTorch's execution trace with --with")
+    elif hazards.WARNING in subject.catalog.warnings():
+        raise MissingEvidenceError(
+            "PyTorch cannot trace compressed sparse or nested tensors",
+            "Record once with dense tensors in their place, on a problem small enough for that.",
+        )
+    else:
+        how = "Record with full detail, and let the loop run for more steps."
+    raise MissingEvidenceError("there is no dataflow graph", how)
 
 
 def is_large(subject: Subject, rows: list[Row], min_share: float = MIN_SHARE) -> bool:
