@@ -47,13 +47,14 @@ def replayed(
     if replay.doubt:
         return _plain(join(findings)), Outlook(None, error, steps, withheld=replay.doubt)
 
-    kept = join([judged for finding in findings if (judged := _judged(replay, finding))])
+    is_partial = replay.is_blind or len(subject.paces) < subject.world_size
+    kept = join([judged for f in findings if (judged := _judged(replay, f, is_partial))])
     remedies = [change for f in kept if isinstance(f, Remedied) for change in f.remedy]
     together_ns = replay.gain(*remedies).ns if remedies else None
     return _plain(kept), Outlook(replay.step_ns, error, steps, together_ns)
 
 
-def _judged(replay: "Replay", finding: Finding) -> Finding | None:
+def _judged(replay: "Replay", finding: Finding, is_partial: bool) -> Finding | None:
     """None if its fix gains too little. It keeps its remedy only with a replayed saving."""
     if not isinstance(finding, Remedied):
         return finding
@@ -65,7 +66,7 @@ def _judged(replay: "Replay", finding: Finding) -> Finding | None:
     if own.saving_ns is None:  # The replay only tells that it could matter.
         return own
     detail = own.detail + _difference(replay, finding, gain.ns)
-    if replay.is_blind and any(isinstance(change, Network) for change in finding.remedy):
+    if is_partial and any(isinstance(change, Network) for change in finding.remedy):
         # Without the other ranks, waiting for them cannot be told from transfer: both are bounds.
         return replace(own, saving_ns=min(gain.ns, own.saving_ns), detail=detail)
     return replace(finding, saving_ns=gain.ns, saving_kind="replay", detail=detail)
