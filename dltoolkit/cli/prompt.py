@@ -8,7 +8,7 @@ from dltoolkit.cli.output import complain
 from dltoolkit.errors import QueryError
 
 
-def prompt(execute: Callable[[str], None]) -> None:
+def prompt(execute: Callable[[str], object]) -> None:
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401  Gives `input` editing and history.
     print(
