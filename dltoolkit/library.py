@@ -77,6 +77,16 @@ def load(name: str) -> Query:
     if path is None or name not in (path.stem, f"{path.parent.name}/{path.stem}"):
         hint = suggest(name.rpartition("/")[2], paths())
         raise QueryError(f"There is no query {name!r}.{hint} See `dltoolkit query --list`.")
+    try:
+        return _parse(path)
+    except (tomllib.TOMLDecodeError, KeyError, TypeError) as error:
+        fault = f"lacks {error}" if isinstance(error, KeyError) else f"is wrong: {error}"
+        raise QueryError(
+            f"{path}: its header {fault}. It is TOML in comments, and ends with a blank line."
+        ) from error
+
+
+def _parse(path: Path) -> Query:
     comments, _, body = path.read_text(encoding="utf-8").partition("\n\n")
     header = tomllib.loads("\n".join(line.removeprefix("--") for line in comments.splitlines()))
     return Query(

@@ -37,6 +37,17 @@ def test_an_analysis_runs_on_empty_tables(empty, name):
     assert empty.rows(f"FROM {name}") == []
 
 
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [('-- title = "T"\nSELECT 1', "is wrong"), ('-- title = "T"\n\nSELECT 1', "lacks 'grain'")],
+)
+def test_a_faulty_header_is_named(tmp_path, monkeypatch, text, fault):
+    (path := tmp_path / "mine.sql").write_text(text)
+    monkeypatch.setattr(library, "paths", lambda: {"mine": path})
+    with pytest.raises(dltoolkit.QueryError, match=f"mine.sql: its header {fault}"):
+        library.load("mine")
+
+
 def test_names_are_unique():
     names = [
         path.stem for path in next(iter(library.paths().values())).parent.parent.glob("*/*.sql")
