@@ -76,7 +76,6 @@ class Notes(msgspec.Struct):
     detail: File | None = None
     execution_trace: File | None = None
     detail_start_ns: Natural | None = None  # Wall time.
-    detail_end_ns: Natural | None = None
     unprofiled_steps_ns: list[Natural] = []
     cpu: Device | None = None  # Calibrated with the threads that the program used.
     lines: dict[str, dict[int, str]] = {}

@@ -105,7 +105,6 @@ class Stages:
         finally:
             intact = tracer.stop()
             window.close()
-            notes.detail_end_ns = time.time_ns()
             if not intact:
                 notes.warnings.append("A debugger or tracer interrupted the recording of lines.")
             if window.steps and intact:
