@@ -154,7 +154,7 @@ def test_real_pairs(corpus):
     with dltoolkit.open(bound) as resnet, dltoolkit.open(h100) as qwen:
         loader, gpus = dltoolkit.diff(resnet, fixed), dltoolkit.diff(qwen, mi300)
         pairs = loader, gpus, dltoolkit.diff(resnet, qwen)
-    assert (loader.outcome, loader.causes[0].name) == ("faster", "input wait")
+    assert (loader.outcome, loader.causes[0].cause) == ("faster", "input")
     assert ("gone", "input-stall") in [
         (finding.status, finding.rule) for finding in loader.findings
     ]

@@ -8,7 +8,15 @@ from dataclasses import replace
 from dltoolkit.compare import kinship, noise
 from dltoolkit.compare.findings import finding_changes, timed_under_profiler
 from dltoolkit.compare.measure import Measured
-from dltoolkit.compare.model import UNATTRIBUTED, Change, Difference, MemoryChange, Outcome
+from dltoolkit.compare.model import (
+    UNATTRIBUTED,
+    CauseChange,
+    Change,
+    Difference,
+    LineChange,
+    MemoryChange,
+    Outcome,
+)
 from dltoolkit.compare.places import Places
 from dltoolkit.compare.verdict import verdict
 from dltoolkit.findings import Source
@@ -20,7 +28,6 @@ MIN_UNTESTED_CHANGE = 0.05  # Where the noise is unknown.
 
 
 def compare(before: Measured, after: Measured) -> Difference:
-    runs = before, after
     change_ns = after.side.mean_step_ns - before.side.mean_step_ns
     change = change_ns / max(before.side.mean_step_ns, 1)
     beyond_noise = noise.differ(before.side.steps_ns, after.side.steps_ns)
@@ -40,9 +47,7 @@ def compare(before: Measured, after: Measured) -> Difference:
         change_share=change,
         noise_ns=noise.margin(before.side.steps_ns, after.side.steps_ns),
         beyond_noise=beyond_noise,
-        causes=_changes(
-            *([(c.label, c.per_step_ns) for c in run.summary.breakdown] for run in runs)
-        ),
+        causes=_causes(before, after),
         modules=_by("module", before, after),
         lines=_lines(before, after, places),
         operators=_by("operator", before, after),
@@ -75,6 +80,13 @@ def _changes(
     return [Change(name, old, new, new - old) for name, old, new in _sums(before, after)]
 
 
+def _causes(before: Measured, after: Measured) -> list[CauseChange]:
+    sides = before.summary.breakdown, after.summary.breakdown
+    causes = {cost.label: cost.cause for side in sides for cost in side}
+    changes = _changes(*([(cost.label, cost.per_step_ns) for cost in side] for side in sides))
+    return [CauseChange(**vars(change), cause=causes[change.name]) for change in changes]
+
+
 def _by(column: str, before: Measured, after: Measured) -> list[Change]:
     """Empty unless both runs recorded the column, since all would seem to have moved."""
     if not all(any(row[column] for row in run.work) for run in (before, after)):
@@ -93,7 +105,7 @@ def _name(source: Source | None) -> str:
     return f"{place(source)} (before)" if gone else place(source) or UNATTRIBUTED
 
 
-def _lines(before: Measured, after: Measured, places: Places) -> list[Change]:
+def _lines(before: Measured, after: Measured, places: Places) -> list[LineChange]:
     if not all(any(row["source_file"] for row in run.sites) for run in (before, after)):
         return []
     sides = places.of_rows(before.sites, after.sites)
@@ -104,7 +116,7 @@ def _lines(before: Measured, after: Measured, places: Places) -> list[Change]:
         if at and at.line and row["code"]
     }
     changes = _changes(*([(_name(at), row["ns"]) for at, row in side] for side in sides))
-    return [replace(change, code=code.get(change.name)) for change in changes]
+    return [LineChange(**vars(change), code=code.get(change.name)) for change in changes]
 
 
 def _memory(before: Measured, after: Measured) -> list[MemoryChange]:

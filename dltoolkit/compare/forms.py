@@ -1,6 +1,6 @@
 """A comparison for a terminal, and as Markdown."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from dltoolkit.compare.model import UNATTRIBUTED, Change, Difference, FindingChange, Side
@@ -79,9 +79,12 @@ def _tables(difference: Difference) -> Iterator[tuple[str, list[_Row]]]:
     """The largest changes of each kind. A table that would say nothing is left out."""
     least = max(SHOWN_SHARE * max(difference.before.mean_step_ns, difference.after.mean_step_ns), 1)
 
-    def rows(changes: list[Change]) -> list[_Row]:
+    def rows(changes: Sequence[Change]) -> list[_Row]:
         large = (change for change in changes if abs(change.change_ns) >= least)
-        return [_Row(c.name, _figures(c.before_ns, c.after_ns, duration), c.code) for c in large]
+        return [
+            _Row(c.name, _figures(c.before_ns, c.after_ns, duration), getattr(c, "code", None))
+            for c in large
+        ]
 
     peak = max(difference.before.peak_bytes or 0, difference.after.peak_bytes or 0)
     tables = {

@@ -29,7 +29,7 @@ FROM cost_sites WHERE {{}} GROUP BY ALL"""
 
 _PEAK = """
 FROM memory_peaks WHERE peak_bytes IS NOT NULL
-ORDER BY is_host, peak_bytes DESC, rank, trace_id LIMIT 1"""
+ORDER BY is_host, total_bytes DESC, rank, trace_id LIMIT 1"""
 _HELD = f"""
 SELECT {_PLACE}, sum(m.bytes)::BIGINT AS bytes FROM memory_at_peak m SEMI JOIN ({_PEAK}) p
     ON p.trace_id = m.trace_id AND p.rank IS NOT DISTINCT FROM m.rank AND p.device = m.device
@@ -72,7 +72,7 @@ def measure(catalog: Catalog, summary: Summary) -> Measured:
         step_ns=summary.step_ns,
         mean_step_ns=summary.mean_step_ns,
         unprofiled_step_ns=summary.unprofiled_step_ns,
-        peak_bytes=peak.get("peak_bytes"),
+        peak_bytes=peak.get("total_bytes"),
     )
     held = catalog.rows(_HELD) if peak else []
     return Measured(

@@ -30,7 +30,16 @@ class Change:
     before_ns: int
     after_ns: int
     change_ns: int
-    code: str | None = None  # Of a line, where a recording saved it.
+
+
+@dataclass(frozen=True)
+class CauseChange(Change):
+    cause: str  # As in the report's breakdown. `name` is its label.
+
+
+@dataclass(frozen=True)
+class LineChange(Change):
+    code: str | None  # Where a recording saved it.
 
 
 @dataclass(frozen=True)
@@ -63,9 +72,9 @@ class Difference:
     change_share: float  # As a share of the step before.
     noise_ns: int | None  # Half the 95% interval of `change_ns`; None without several steps.
     beyond_noise: bool | None
-    causes: list[Change]
+    causes: list[CauseChange]
     modules: list[Change]
-    lines: list[Change]
+    lines: list[LineChange]
     operators: list[Change]
     memory: list[MemoryChange]
     findings: list[FindingChange]

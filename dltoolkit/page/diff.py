@@ -1,5 +1,6 @@
 """The page that compares two runs."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from dltoolkit.compare import forms
@@ -38,7 +39,7 @@ def diff_page(difference: Difference) -> str:
     )
 
 
-def _changes(title: str, name: Column, changes: list[Change]) -> Table:
+def _changes(title: str, name: Column, changes: Sequence[Change]) -> Table:
     columns = [
         name,
         Column("change_ns", "Change", "ns_change", bar=True),
@@ -46,7 +47,7 @@ def _changes(title: str, name: Column, changes: list[Change]) -> Table:
         Column("after_ns", "After", "ns"),
         Column("code", "Code", "code"),
     ]
-    return Table(title, columns, [asdict(change) for change in changes])
+    return Table(title, columns, [{"code": None} | asdict(change) for change in changes])
 
 
 def _memory(difference: Difference) -> Table:
@@ -63,7 +64,7 @@ def _memory(difference: Difference) -> Table:
     return Table("Memory at the peak", columns, rows)
 
 
-def _causes(causes: list[Change]) -> Chart:
+def _causes(causes: Sequence[Change]) -> Chart:
     unit, scale = time_unit(max(max(c.before_ns, c.after_ns) for c in causes))
     values = [
         {"cause": cause.name, "run": run, "time": ns / scale, "text": duration(ns)}

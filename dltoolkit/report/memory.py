@@ -7,8 +7,7 @@ from dltoolkit.rules.subject import Subject
 from dltoolkit.wording import size
 
 _PEAK = """
-SELECT device, rank, peak_bytes + coalesce(uncounted_bytes, 0) AS bytes,
-    if(uncounted_bytes IS NULL, basis, 'census') AS basis
+SELECT device, rank, total_bytes AS bytes, if(uncounted_bytes IS NULL, basis, 'census') AS basis
 FROM memory_peaks WHERE peak_bytes > 0 AND is_host = {} ORDER BY bytes DESC, rank, device LIMIT 1"""
 
 

@@ -10,6 +10,7 @@
 -- basis = "`allocator`: its own total. `recording`: PyTorch's total on the CPU, which counts only what was allocated while it recorded. `xla`: the plan of the largest program."
 -- peak_ns = "When the peak was first reached; NULL for a plan."
 -- uncounted_bytes = "Older tensors, alive throughout, that `dltoolkit record` found and the peak leaves out; less what it still counts from an earlier recording in the process."
+-- total_bytes = "`peak_bytes` with those, which is the peak that reports give."
 -- reserved_bytes = "The most that PyTorch's allocator held, its cache included."
 -- net_growth_bytes = "Allocations less frees. On the CPU, frees of older blocks are not recorded."
 
@@ -32,6 +33,7 @@ SELECT trace_id, rank, device, device ^@ 'cpu' AS is_host,
     CASE WHEN count(peak_ns) > 0 THEN if(device = 'cpu', 'recording', 'allocator')
         WHEN count(planned_bytes) > 0 THEN 'xla' END AS basis,
     max(peak_ns) AS peak_ns, max(uncounted_bytes) AS uncounted_bytes,
+    coalesce(max(peak_bytes), max(planned_bytes)) + coalesce(max(uncounted_bytes), 0) AS total_bytes,
     max(reserved_bytes) AS reserved_bytes, max(net_growth_bytes) AS net_growth_bytes
 FROM (FROM events UNION ALL BY NAME FROM others)
 GROUP BY trace_id, rank, device ORDER BY is_host, 5 DESC NULLS LAST, trace_id, rank, device;

@@ -82,6 +82,9 @@ def test_the_predicted_peak_is_that_of_the_fixed_program(workload):
     before, after = analyze(workload(*script)), analyze(workload(*script, "--fixed"))
     (saving,) = [f.saving_bytes for f in before.findings if f.rule == "idle-tensor"]
     assert before.peak_memory.bytes - saving == pytest.approx(after.peak_memory.bytes, rel=0.01)
+    assert dltoolkit.diff(workload(*script), workload(*script, "--fixed")).before.peak_bytes == (
+        before.peak_memory.bytes
+    )
 
 
 def test_a_recordings_tensors_add_up_and_have_lines_and_roles(workload):

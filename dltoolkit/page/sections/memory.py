@@ -25,9 +25,8 @@ _ROLES = {
 }
 
 _FULLEST = """
-SELECT * REPLACE (peak_bytes + coalesce(uncounted_bytes, 0) AS peak_bytes) FROM memory_peaks m
-ORDER BY is_host <> {}, m.peak_bytes + coalesce(uncounted_bytes, 0) DESC NULLS LAST,
-    net_growth_bytes DESC, rank, trace_id
+SELECT * REPLACE (total_bytes AS peak_bytes) FROM memory_peaks
+ORDER BY is_host <> {}, total_bytes DESC NULLS LAST, net_growth_bytes DESC, rank, trace_id
 LIMIT 1"""
 
 # The first, least, most and last of each part, so that no spike is lost.
