@@ -39,7 +39,7 @@ class Older(msgspec.Struct, omit_defaults=True):
     """A storage that was alive before the detailed steps, or the sum of many small ones."""
 
     device: str
-    bytes: Natural
+    bytes: Annotated[int, msgspec.Meta(ge=0, lt=1 << 44)]
     address: int | None = None
     shape: list[Natural] | None = None
     dtype: str | None = None

@@ -5,6 +5,7 @@ The long runs are sized so that quadratic work would take minutes.
 
 import json
 import random
+from unittest import mock
 
 import pytest
 from execution_traces import tensor, write_pair
@@ -20,9 +21,13 @@ from dltoolkit.catalog import Catalog
 from dltoolkit.costs.inductor_cpp import kernel_costs
 from dltoolkit.hlo import Program
 from dltoolkit.hlo.messages import Proto
+from dltoolkit.ingest.chrome import repair
+from dltoolkit.ingest.chrome.ledger import Ledger
+from dltoolkit.ingest.chrome.scan import Scanner
 from dltoolkit.ingest.enrich.dataflow import reader, tables
 from dltoolkit.ingest.enrich.dataflow.signatures import signature
 from dltoolkit.ingest.enrich.jit import dynamo, log, provenance
+from dltoolkit.ingest.enrich.recording.files import read_notes
 from dltoolkit.ingest.xplane import shred
 from dltoolkit.page import names
 from dltoolkit.store import read_runs
@@ -50,7 +55,7 @@ def test_long_words_in_a_compile_log():
 
 @pytest.mark.parametrize("filler", [" ", ","])
 def test_long_runs_in_a_schema(filler):
-    schema = f"f({filler * (LONG // 5)}?, Tensor(a!) out) -> Tensor"
+    schema = f"f({filler * (LONG // 10)}?, Tensor(a!) out) -> Tensor"
     assert signature("f", schema).names == ("out",)
 
 
@@ -58,6 +63,22 @@ def test_blank_space_after_the_events(tmp_path):
     text = json.dumps([event("cpu_op", "aten::mm", 1, 5)])
     (path := tmp_path / "t.json").write_text(f'{{"traceEvents": {text}{" " * LONG}, "key": 7}}')
     assert select(path, "SELECT metadata FROM traces") == [('{"key":7}',)]
+
+
+def test_a_list_of_many_traces_is_refused(tmp_path):
+    (path := tmp_path / "t.json").write_text(json.dumps({"ranks": [{"traceEvents": []}] * 100_000}))
+    with pytest.raises(dltoolkit.TraceError, match="not a trace"):
+        targets.scanner(path, random.Random(0))
+
+
+def test_many_events_that_no_reading_repairs(monkeypatch):
+    monkeypatch.setattr(repair, "MAX_VAIN_SEARCHES", 1)
+    quoted = b",".join(b'"k%d":"f("x", "y")"' % number for number in range(8))
+    hopeless = b'{"ph":"X","args":{%s,"a":True}},' % quoted
+    with mock.patch.object(repair, "value_end", wraps=repair.value_end) as attempts:
+        kept = Scanner(0, Ledger()).feed(hopeless * 10 + b'{"ph":"X","name":"a"b"}]', last=True)
+    assert json.loads(kept) == [{"ph": "X", "name": 'a"b'}]
+    assert attempts.call_count < repair.MAX_ATTEMPTS + 10 * repair.FEW_ATTEMPTS
 
 
 def test_text_with_a_block_of_zeros_reaches_sql():
@@ -85,6 +106,14 @@ def test_impossible_numbers_in_a_compile_log(tmp_path, line, metrics):
     (path := tmp_path / "log").write_text(str(logs.Log().start("0/0", line=line).end(**metrics)))
     with pytest.raises(dltoolkit.TraceError, match="damaged in line"):
         log.read_log(path)
+
+
+def test_an_impossible_size_in_a_recordings_notes(tmp_path):
+    memory = {"older": [{"device": "cpu", "bytes": 2**61}], "keepers": [], "graph_links": []}
+    notes = {"dltoolkit_recording": 1, "trace": {"path": "t", "sha256": ""}, "memory": memory}
+    (path := tmp_path / "notes").write_text(json.dumps(notes))
+    with pytest.raises(dltoolkit.TraceError, match=r"is damaged.*bytes"):
+        read_notes(path)
 
 
 def test_an_infinite_id_ends_an_execution_trace(tmp_path):

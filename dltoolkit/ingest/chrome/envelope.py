@@ -1,5 +1,6 @@
 """The text before and after the event array."""
 
+import itertools
 import re
 from typing import Any
 
@@ -14,6 +15,7 @@ from dltoolkit.ingest.stage import Stage
 
 FIRST_READ_BYTES = 1 << 16
 FIRST_PHASE_BYTES = 1 << 20  # A bare array is a trace only if it names a phase this early.
+MAX_OPENINGS = 100  # Nested keys that are named like the events. Each costs a pass over the head.
 
 _OPENING = re.compile(rb'"traceEvents"\s*:\s*\[')
 _KEY = re.compile(rb'[\s,]*("(?:[^"\\]|\\.)*")\s*:\s*')
@@ -38,7 +40,7 @@ def read_head(source: Source, stage: Stage) -> tuple[bytes, bytes]:
         end = data.index(b"[") + 1
         return data[:end], data[end:]
     while True:
-        for match in _OPENING.finditer(data):
+        for match in itertools.islice(_OPENING.finditer(data), MAX_OPENINGS):
             # These brackets leave a nested key unfinished. A head with a fault is taken on trust.
             if value_end(data[: match.end()] + b"]}") is not NoValue.UNFINISHED:
                 return data[: match.end()], data[match.end() :]

@@ -18,6 +18,7 @@ class Ledger:
     """Offsets count bytes of the decompressed text."""
 
     def __init__(self) -> None:
+        self.vain_searches = 0  # For a repair, that used up all their attempts.
         self._repairs: Counter[Repair] = Counter()
         self._first: dict[Repair, int] = {}
         self._lost: list[int] = []

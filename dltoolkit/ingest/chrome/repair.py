@@ -13,6 +13,8 @@ from dltoolkit.ingest.chrome.syntax import is_valid, value_end
 # The search for a reading stops after this many attempts, or fewer in a large value.
 MAX_ATTEMPTS = 2000
 MAX_PARSED_BYTES = 256 << 20
+# After so many searches that ran out, a file's later ones get few attempts.
+MAX_VAIN_SEARCHES, FEW_ATTEMPTS = 20, 40
 MAX_STRING_ENDS = 256
 MAX_SPELLINGS = 8
 
@@ -50,11 +52,12 @@ def mend(text: bytes, follower: re.Pattern[bytes], offset: int, ledger: Ledger) 
     """The value that opens `text` and comes before `follower`."""
     notes: tuple[tuple[Repair, int], ...] = ()
     choices = [iter([(text, 0, notes)])]
-    for _ in range(min(MAX_ATTEMPTS, 8 + MAX_PARSED_BYTES // (len(text) + 1))):
+    attempts = MAX_ATTEMPTS if ledger.vain_searches < MAX_VAIN_SEARCHES else FEW_ATTEMPTS
+    for _ in range(min(attempts, 8 + MAX_PARSED_BYTES // (len(text) + 1))):
         while choices and not (reading := next(choices[-1], None)):
             choices.pop()
         if not choices or not reading:
-            break
+            return None
         current, checked, notes = reading
         end = value_end(current)
         if isinstance(end, int) and follower.match(current, end):
@@ -62,6 +65,7 @@ def mend(text: bytes, follower: re.Pattern[bytes], offset: int, ledger: Ledger) 
                 ledger.repaired(repair, offset + len(text) - from_end)
             return Mended(current[:end], len(text) - (len(current) - end))
         choices.append(_readings(current, checked, notes))
+    ledger.vain_searches += 1
     return None
 
 
