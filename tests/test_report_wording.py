@@ -94,6 +94,18 @@ def test_one_rank_of_many_claims_no_saving_from_communication(tmp_path):
     assert (report.ranks, report.world_size) == (1, 300)
 
 
+def test_a_verdict_names_a_long_path_once(tmp_path):
+    file = "/scratch/project/experiments/second_attempt/analysis/prepare.py"
+
+    def program(sim):
+        sim.cpu_op("aten::mm", 5000)
+        with sim.frame(f"{file}(3): tabulate"):
+            sim.work(5000)
+
+    report = report_of(steps(program, Simulator(gpu=False)), tmp_path)
+    assert report.verdict.endswith(f" The largest part is in {file}:3 in tabulate.")
+
+
 def test_compiled_code_is_not_told_to_be_compiled(tmp_path):
     def program(sim):
         with sim.op("Torch-Compiled Region: 0/0"), sim.op("## Call CompiledFxGraph fabc ##"):

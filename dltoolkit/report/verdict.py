@@ -144,8 +144,9 @@ def _unclaimed(subject: Subject, shares: dict[str, float]) -> str:
         what = "That comes" if named_already else f"{share} is unexplained,"
         return f"{what} in stretches of up to {longest} with no operator{advice}."
     source = main_source(sites)
-    name = short_name(next(iter(totals(sites, "top_op" if cause == "cpu" else "name")), ""))
-    if source and (not name or source.file in name):
+    recorded = next(iter(totals(sites, "top_op" if cause == "cpu" else "name")), "")
+    name = short_name(recorded)
+    if source and (not name or source.file in recorded):
         where = str(source)
     else:
         where = f"{name} at {source}" if source else name

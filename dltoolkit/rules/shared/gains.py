@@ -77,7 +77,7 @@ def _difference(replay: "Replay", finding: Remedied, gain_ns: int) -> str:
     own_ns = finding.saving_ns or 0
     on_host = any(isinstance(change, Without | Trim) for change in finding.remedy)
     if on_host and CLOSE * gain_ns > own_ns:
-        return " The step gains more than that, as the fix shortens other parts of it too."
+        return " The saving includes other parts of the step that the fix shortens too."
     if gain_ns >= CLOSE * own_ns:
         return ""
     why = "other work then sets the pace"
