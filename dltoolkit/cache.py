@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -76,12 +77,12 @@ def remember(run: StoredRun, type_: type[T], make: Callable[[], T]) -> T:
             devices += Path(devices).expanduser().read_text(errors="replace")
         inputs.append(devices)
     digest = hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]
-    path = run.folder / f"{type_.__name__.lower()}-{digest}.json"
-    with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
-        return msgspec.convert(json.loads(path.read_bytes()), type_)
+    path = run.folder / f"{type_.__name__.lower()}-{digest}.json.z"  # Packed for the checksum.
+    with contextlib.suppress(OSError, ValueError, msgspec.DecodeError, zlib.error):
+        return msgspec.convert(json.loads(zlib.decompress(path.read_bytes())), type_)
     made = make()
-    with contextlib.suppress(StoreError, OSError), replacing(path) as file:
-        json.dump(msgspec.to_builtins(made), file)
+    with contextlib.suppress(StoreError, OSError), replacing(path, binary=True) as file:
+        file.write(zlib.compress(json.dumps(msgspec.to_builtins(made)).encode()))
     return made
 
 

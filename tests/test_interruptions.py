@@ -1,15 +1,21 @@
 """A command that is stopped, starved or not alone ends cleanly, and the next one works."""
 
+import errno
 import json
 import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
-from support import SAMPLES, cli, command_line, event
+from support import SAMPLES, cli, command_line, event, write_trace
 
 import dltoolkit
+from dltoolkit import cache
+from dltoolkit.cli import rows
+from dltoolkit.ingest.writer import Writer
+from dltoolkit.store import StoredRun
 
 pytest.importorskip("resource")
 
@@ -66,6 +72,29 @@ def test_a_full_disk(tmp_path):
     assert left_behind(tmp_path) == []
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+def test_a_full_disk_for_a_parquet_result():
+    with dltoolkit.open(SAMPLE) as run, pytest.raises(dltoolkit.StoreError, match="no space"):
+        rows.write(run, "SELECT hash(range) FROM range(10000)", "parquet", Path("/dev/full"))
+
+
+def test_a_full_cache_is_done_without(tmp_path, monkeypatch):
+    def write(self, *arguments, real=Writer.write):
+        if "DLTOOLKIT_CACHE_DIR" in str(vars(self)):
+            raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+        real(self, *arguments)
+
+    monkeypatch.setattr(Writer, "write", write)
+    with dltoolkit.open(write_trace(tmp_path / "t.json", [event("cpu_op", "a", 1, 5)])) as run:
+        assert run.sql("SELECT dur_ns FROM ops").rows() == [(5000,)]
+        assert "quota exceeded" in run.warnings[0]
+
+
+def test_no_standard_output():
+    done = cli("explain", "input-stall", prelude="import sys; sys.stdout = None")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_closed_pipe():
     reading, writing = os.pipe()
     os.close(reading)
@@ -83,6 +112,16 @@ def test_two_commands_at_once_and_then_a_damaged_cache(tmp_path):
             data = path.read_bytes()
             path.write_bytes(data[:4] + b"\xff" * (len(data) - 8) + data[-4:])
     assert start("analyze", SAMPLE).communicate() == first
+
+
+def test_no_changed_byte_of_a_cached_report_is_believed():
+    (folder := cache.folder() / "runs/entry").mkdir(parents=True)
+    run = StoredRun(folder, "run")
+    cache.remember(run, int, lambda: 42)
+    (path,) = folder.iterdir()
+    for at, octet in enumerate(sound := path.read_bytes()):
+        path.write_bytes(sound[:at] + bytes([octet ^ 1]) + sound[at + 1 :])
+        assert cache.remember(run, int, lambda: 42) == 42
 
 
 def test_a_cached_report_is_the_report(monkeypatch):

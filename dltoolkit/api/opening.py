@@ -102,9 +102,13 @@ def _cached(
             ascii((plan.run_id, plan.warnings, options)),
             lambda folder: _read(plan, folder, options, show_progress),
         )
-    except OSError as error:
+    except (OSError, StoreError) as error:
+        # A home folder at its quota shows only once tables are written.
+        cause = error.__cause__ if isinstance(error, StoreError) else error
+        if not isinstance(cause, OSError):
+            raise
         warning = (
-            f"The cache in {cache.folder()} cannot be written ({reason(error)}), so every command "
+            f"The cache in {cache.folder()} cannot be written ({reason(cause)}), so every command "
             "reads the trace again. Set DLTOOLKIT_CACHE_DIR to a folder of yours."
         )
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dltoolkit-")))

@@ -1,6 +1,7 @@
 """The command line. Errors become messages and exit codes here, and nowhere else."""
 
 import io
+import os
 import sys
 
 from dltoolkit.cli import process
@@ -12,8 +13,10 @@ REFUSED = 2
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # Closed, as by `>&-`.
+            setattr(sys, name, open(os.devnull, "w", errors="replace"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
         app(prog_name="dltoolkit")

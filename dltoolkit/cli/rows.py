@@ -1,6 +1,7 @@
 """Write a query's result as a table, JSON, CSV or Parquet. Text from a trace stays text in each."""
 
 import csv
+import io
 import itertools
 import re
 import shutil
@@ -38,7 +39,9 @@ def write(opened: "dltoolkit.Run", sql: str, form: str | None, file: Path | None
     form = form or ending(file)
     if file and form == "parquet":
         with replacing(file, binary=True) as binary:
-            (frame := opened.sql(sql)).write_parquet(binary)
+            # Polars would turn a full disk into an error of its own.
+            (frame := opened.sql(sql)).write_parquet(encoded := io.BytesIO())
+            binary.write(encoded.getbuffer())
         return not frame.is_empty()
     with output.destination(file) as out, unfetched(opened, sql) as relation:
         writer = {"json": _json, "csv": _csv}.get(form, _table)
