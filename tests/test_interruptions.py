@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -52,6 +53,29 @@ def test_a_signal_while_reading(tmp_path, stop):
     out, err = process.communicate()
     assert (process.returncode, out) == (128 + stop, b"") and b"Traceback" not in err
     assert left_behind(tmp_path) == []
+
+
+def test_ctrl_c_does_not_wait_for_the_files_of_other_ranks(tmp_path, monkeypatch):
+    began, read_to_the_end = threading.Event(), []
+
+    def endless(file, *arguments):
+        began.set()
+        for _ in range(10_000):
+            arguments[-1](1)
+            time.sleep(0.001)
+        read_to_the_end.append(file)
+
+    def interrupted(_):
+        began.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("dltoolkit.ingest.run.ingest_trace", endless)
+    monkeypatch.setattr("concurrent.futures.Future.result", interrupted)
+    for rank in (0, 1):
+        write_trace(tmp_path / f"run/{rank}.json", [event("cpu_op", "a", 1, 5)])
+    with pytest.raises(KeyboardInterrupt):
+        dltoolkit.open(tmp_path / "run")
+    assert read_to_the_end == []
 
 
 def test_ctrl_c_in_a_query(tmp_path):

@@ -1,8 +1,9 @@
 """Ingest the files of one run into a folder."""
 
 import shutil
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 
 from dltoolkit.errors import ForeignFileError, TraceError
@@ -24,13 +25,17 @@ def ingest_run(
     """`advance` is told how many more bytes of the input files were read."""
     resources = Resources()
     at_once = resources.at_once(len(plan.inputs))
+    abandoned = threading.Event()
+
+    def go_on(size: int) -> None:
+        if abandoned.is_set():  # Or Ctrl-C would wait for each file that is being read.
+            raise CancelledError
+        advance(size)
 
     def ingest(file: Input) -> Identity:
         target = folder / digest(plan.run_id, file.fingerprint)[:16]
         try:
-            return ingest_trace(
-                file, plan.run_id, target, options, resources.split(at_once), advance
-            )
+            return ingest_trace(file, plan.run_id, target, options, resources.split(at_once), go_on)
         except TraceError:
             shutil.rmtree(target, ignore_errors=True)
             raise
@@ -55,6 +60,7 @@ def ingest_run(
                 warnings.append(f"Left out {file.label}: it is a copy of {twin.file.label}.")
                 shutil.rmtree(folder / trace.trace_id)
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
 
     traces = list(recordings.values())

@@ -62,7 +62,7 @@ class Header:
 
 def natural(value: object, bits: int) -> int | None:
     """A header's value as a whole number that fits so many bits; None if it is anything else."""
-    text = str(value)
+    text = str(value).removesuffix(".0")
     return int(text) if re.fullmatch("[0-9]{1,20}", text) and int(text) < 1 << bits else None
 
 

@@ -108,6 +108,19 @@ def test_impossible_numbers_in_a_compile_log(tmp_path, line, metrics):
         log.read_log(path)
 
 
+def test_a_compile_log_from_windows(tmp_path):
+    text = str(logs.Log().start("0/0").graph_break(8, "a branch").end())
+    (path := tmp_path / "log").write_text(text, newline="\r\n")
+    assert provenance.files_in(compile_ := log.read_log(path)[0]) == {logs.FILE}
+    assert compile_.breaks[0].startswith(f"Graph break in user code at {logs.FILE}:8\n")
+
+
+def test_a_rank_with_a_decimal_point(tmp_path):
+    job = {"rank": 1.0, "world_size": 20.0}
+    path = write_trace(tmp_path / "t.json", [event("cpu_op", "a", 1, 5)], distributedInfo=job)
+    assert select(path, "SELECT rank, world_size FROM traces") == [(1, 20)]
+
+
 def test_an_impossible_size_in_a_recordings_notes(tmp_path):
     memory = {"older": [{"device": "cpu", "bytes": 2**61}], "keepers": [], "graph_links": []}
     notes = {"dltoolkit_recording": 1, "trace": {"path": "t", "sha256": ""}, "memory": memory}

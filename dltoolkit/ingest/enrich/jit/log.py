@@ -203,7 +203,7 @@ def _records(path: Path) -> Iterator[_Record]:
                     raise TraceError(f"it is cut short in line {number}")
                 if line.startswith(b"\t") and number > 1:
                     if record:
-                        record.payload.append(line[1:])
+                        record.payload.append(line[1:].replace(b"\r\n", b"\n"))
                 elif line.strip():
                     if record:
                         yield record
