@@ -1,7 +1,7 @@
 """A compiled XLA program: its instructions, how they connect, and where they came from."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -91,6 +91,10 @@ class Program:
             self._stacks[metadata.frame_id] = list(self._frames(metadata.frame_id))
         stated = [Place(text(metadata.file), metadata.line, None)] if metadata.line > 0 else []
         return self._stacks[metadata.frame_id] or stated
+
+    def place(self, instruction: Instruction, files: Container[str]) -> Place | None:
+        """Its innermost frame in one of these files."""
+        return next((place for place in self.stack(instruction) if place.file in files), None)
 
     def _frames(self, frame_id: int) -> Iterator[Place]:
         index = self._module.frames

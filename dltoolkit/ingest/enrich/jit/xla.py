@@ -3,7 +3,6 @@
 from google.protobuf.message import DecodeError
 
 from dltoolkit.costs.hlo import instruction_cost
-from dltoolkit.findings import Place
 from dltoolkit.hlo import Instruction, Program, plain_name, scopes
 from dltoolkit.ingest.enrich.jit.costs import cost_row, write_costs
 from dltoolkit.ingest.enrich.jit.fusions import Fusion, Origin, write_fusions
@@ -86,14 +85,11 @@ def has_own_lines(program: Program, user_files: set[str]) -> bool:
 
 
 def _origins(program: Program, fusion: Instruction, user_files: set[str]) -> tuple[Origin, ...]:
-    def place(instruction: Instruction) -> Place | None:
-        return next((p for p in program.stack(instruction) if p.file in user_files), None)
-
     def origin(instruction: Instruction) -> Origin:
         scope = text(instruction.metadata.op_name)
         return Origin(
             text(instruction.opcode),
-            place(instruction),
+            program.place(instruction, user_files),
             scopes.module(scope),
             scopes.phase(scope),
             text(instruction.name),
@@ -102,6 +98,7 @@ def _origins(program: Program, fusion: Instruction, user_files: set[str]) -> tup
 
     origins = [origin(part) for part in program.parts(fusion)]
     # Passes that rebuild a fusion's body may leave its metadata on the fusion alone.
-    if not origins or (place(fusion) and not any(origin.place for origin in origins)):
-        origins.append(origin(fusion))
+    whole = origin(fusion)
+    if not origins or (whole.place and not any(origin.place for origin in origins)):
+        origins.append(whole)
     return tuple(origins)

@@ -90,5 +90,5 @@ def _outline(program: Program) -> list[tuple[bytes, str]]:
 
 
 def _first_use(program: Program, constant: Instruction, user_files: set[str]) -> Place | None:
-    stacks = (program.stack(user) for user in program.users(constant))
-    return next((place for stack in stacks for place in stack if place.file in user_files), None)
+    places = (program.place(user, user_files) for user in program.users(constant))
+    return next(filter(None, places), None)

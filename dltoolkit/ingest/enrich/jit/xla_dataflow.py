@@ -58,8 +58,8 @@ def write_dataflow(
 
 def _first_caller(program: Program, user_files: set[str]) -> Row:
     """For the `result` of a library function's program, whichever lines ran it later."""
-    places = (p for i in program.instructions.values() for p in program.stack(i))
-    return source_columns(next((p for p in places if p.file in user_files), None), exact=False)
+    places = (program.place(i, user_files) for i in program.instructions.values())
+    return source_columns(next(filter(None, places), None), exact=False)
 
 
 def _time_sites(work: Workspace) -> None:

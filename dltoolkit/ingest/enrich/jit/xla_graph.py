@@ -146,8 +146,8 @@ class _Walk:
         scope, name = text(metadata.op_name), text(instruction.name)
         key = (metadata.frame_id, metadata.file, metadata.line)
         if key not in self._places:
-            own = (p for p in self.program.stack(instruction) if p.file in self.user_files)
-            self._places[key] = source_columns(next(own, None), exact=True)
+            own = self.program.place(instruction, self.user_files)
+            self._places[key] = source_columns(own, exact=True)
         arguments = {"instruction": name, "scope": scope, **arguments_of(instruction)}
         return {
             "name": text(instruction.opcode),

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dltoolkit.database import Row
-from dltoolkit.findings import Place
 from dltoolkit.hlo import Instruction, Program, numpy_dtype, scopes, text
 from dltoolkit.ingest.enrich.jit.fusions import source_columns
 
@@ -99,7 +98,8 @@ class Plan:
             return row | {"producer": text(maker.metadata.op_name) or text(maker.name)}
         # A fusion's result is that of its last part.
         parts = [*reversed(list(self._program.parts(maker))), maker]
-        last, place = next(((i, p) for i in parts if (p := self._place(i))), (maker, None))
+        places = ((part, self._program.place(part, self._user_files)) for part in parts)
+        last, place = next((found for found in places if found[1]), (maker, None))
         phase = self._phase(maker)
         saved = phase == "forward" and any(self._phase(user) == "backward" for user in users)
         row |= {
@@ -109,10 +109,6 @@ class Plan:
             "module": scopes.module(text(last.metadata.op_name)),
         }
         return row | source_columns(place, exact=True)
-
-    def _place(self, instruction: Instruction) -> Place | None:
-        stack = self._program.stack(instruction)
-        return next((place for place in stack if place.file in self._user_files), None)
 
     def _phase(self, instruction: Instruction) -> str | None:
         parts = (instruction, *self._program.parts(instruction))
