@@ -34,7 +34,7 @@ _REASONS = {
     "sync": ("around calls that make the host wait", _HOST),
     "copy": ("around blocking copies", _HOST),
 }
-_UNKNOWN = "Compare the ranks with `dltoolkit query straggler_sites`."
+_UNKNOWN = "Compare the ranks with `dltoolkit query cost_sites`."
 
 
 @rule("straggler", "communication", causes=COMMUNICATION)
