@@ -1,6 +1,6 @@
 -- title = "Each idle gap, charged to the host code that ran during it"
 -- grain = "one row per piece of a gap; the pieces add up to the gaps"
--- reads = ["idle_gaps", "host_spans", "working_devices"]
+-- reads = ["idle_gaps", "host_spans", "host_extents"]
 -- params.short_gap_ns = { default = 1000000, doc = "Longest gap put down to launching." }
 -- params.slow_call_ns = { default = 2000000, doc = "Shortest runtime call that counts as slow." }
 -- [columns]
@@ -18,26 +18,21 @@
 -- source_function = "Function of that line."
 -- source_exact = "False when the line only locates the function."
 
-WITH hosts AS (
-    SELECT hash(trace_id, rank) AS process, min(start_ns) AS first_ns,
-        max(start_ns + dur_ns) AS last_ns
-    FROM host_spans GROUP BY ALL
-), gaps AS MATERIALIZED (
+WITH gaps AS MATERIALIZED (
     -- The host's timeline covers the part from `from_ns` to `to_ns`.
-    SELECT window_id, device, trace_id, hash(trace_id, rank) AS process, start_ns, dur_ns, host_ns,
-        hash(trace_id, rank) IN (SELECT hash(trace_id, rank) FROM working_devices
-            GROUP BY ALL HAVING count(*) > 1) AS several,
+    SELECT window_id, device, process, several, start_ns, dur_ns, host_ns,
         least(greatest(start_ns, first_ns), start_ns + host_ns) AS from_ns,
         greatest(least(start_ns + host_ns, coalesce(last_ns, start_ns)), from_ns) AS to_ns
-    FROM idle_gaps LEFT JOIN hosts ON hosts.process = hash(trace_id, rank)
+    FROM idle_gaps JOIN host_extents USING (window_id)
+), spans AS NOT MATERIALIZED (
+    SELECT *, hash(trace_id, rank) AS process FROM host_spans
 ), reach AS (
     -- Spans tile a rank's time in order, so a gap covers a range of their ids.
-    SELECT window_id, device, trace_id, from_ns, to_ns, host_ns,
+    SELECT window_id, device, g.process, from_ns, to_ns, host_ns,
         unnest(range(min(span_id), max(span_id) + 1)) AS span_id
     FROM (SELECT *, unnest([from_ns, to_ns - 1]) AS at_ns FROM gaps WHERE to_ns > from_ns) g
-    ASOF JOIN (SELECT hash(trace_id, rank) AS process, start_ns, span_id FROM host_spans) h
-        ON h.process = g.process AND g.at_ns >= h.start_ns
-    GROUP BY window_id, device, trace_id, from_ns, to_ns, host_ns
+    ASOF JOIN spans h ON h.process = g.process AND g.at_ns >= h.start_ns
+    GROUP BY window_id, device, g.process, from_ns, to_ns, host_ns
 )
 SELECT window_id, device, greatest(from_ns, start_ns) AS start_ns,
     least(to_ns, start_ns + dur_ns) - greatest(from_ns, start_ns) AS dur_ns,
@@ -48,7 +43,7 @@ SELECT window_id, device, greatest(from_ns, start_ns) AS start_ns,
         WHEN activity <> 'python' THEN 'cpu'
         WHEN event_id IS NULL THEN 'unexplained' ELSE 'python' END AS cause,
     event_id, name, top_op, phase, source_file, source_line, source_function, source_exact
-FROM host_spans JOIN reach USING (trace_id, span_id)
+FROM spans JOIN reach USING (process, span_id)
 UNION ALL BY NAME
 FROM (
     SELECT window_id, device, unnest([g.start_ns, to_ns, g.start_ns + host_ns]) AS start_ns,
