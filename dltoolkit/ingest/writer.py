@@ -68,6 +68,7 @@ class Writer:
                 use_dictionary=[field.name for field in schema if field.type == _TEXT],
                 column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
                 write_statistics=integers,
+                write_batch_size=BATCH_ROWS,
                 store_schema=False,
             ) as parquet,
         ):

@@ -20,7 +20,7 @@ _READ = """{source}, format = 'array', compression = 'uncompressed', hive_partit
 # with nothing to lose, such as the `{}` that ends JAX's list.
 _CONVERT = """
 COPY (
-    SELECT {number}::INTEGER AS part, row_number() OVER () - 1 AS position, cat, name,
+    SELECT cat, name,
         CASE WHEN strlen(ph) > 1 THEN ph[1] WHEN ph IS NOT NULL THEN ph
             WHEN coalesce(name, cat, args::VARCHAR) IS NOT NULL OR ts IS NOT NULL THEN ''
         END AS ph,
@@ -95,16 +95,16 @@ def convert(db: Connection, number: int, spool: Path) -> Part:
     # One stray textual id wastes the attempt, which only a file of several parts can repay.
     if number > 0 and not _TEXTUAL_ID.search(sample):
         reading |= _NUMERIC_IDS
-    return _convert(db, number, spool, _read(spool, USUAL_EVENT_BYTES), reading)
+    return _convert(db, spool, _read(spool, USUAL_EVENT_BYTES), reading)
 
 
-def convert_valid(db: Connection, number: int, spool: Path) -> Part:
+def convert_valid(db: Connection, spool: Path) -> Part:
     """Convert valid JSON and remove it. A field of the wrong type becomes NULL."""
     read = _read(spool, max(spool.stat().st_size, USUAL_EVENT_BYTES))
     try:
-        part = _convert(db, number, spool, read, _GENERAL | _times(_sample(spool)))
+        part = _convert(db, spool, read, _GENERAL | _times(_sample(spool)))
     except InvalidPartError:
-        part = _convert(db, number, spool, read, _GENERAL | {"lenient": "true"})
+        part = _convert(db, spool, read, _GENERAL | {"lenient": "true"})
         with db.cursor() as cursor:
             counts = cursor.execute(_MISSHAPEN.format(read=read)).fetchall()[0]
         part = Part(part.path, part.records, *counts)
@@ -127,9 +127,9 @@ def _read(spool: Path, largest: int) -> str:
     return _READ.format(source=literal(exact_path(spool)), largest=largest)
 
 
-def _convert(db: Connection, number: int, spool: Path, read: str, reading: dict[str, str]) -> Part:
+def _convert(db: Connection, spool: Path, read: str, reading: dict[str, str]) -> Part:
     target = spool.with_suffix(".parquet")
-    statement = _CONVERT.format(number=number, read=read, target=literal(target), **reading)
+    statement = _CONVERT.format(read=read, target=literal(target), **reading)
     try:
         with db.cursor() as cursor:
             return Part(target, scalar(cursor, statement))

@@ -15,8 +15,8 @@ _TIMED = {*_WHOLE, *pairs.THREAD_PHASES, *pairs.ASYNC_PHASES, *flows.PHASES, "C"
 _RECORDS = """
 CREATE MACRO label_id(label) AS if(label IS NULL, 0, -2 - (hash(label) >> 12)::BIGINT);
 CREATE VIEW records AS
-SELECT {offsets}[part + 1] + position AS event_id,
-    * EXCLUDE (part, position) REPLACE ({name} AS name, {args} AS args),
+SELECT {offsets}[file_index::BIGINT + 1] + file_row_number AS event_id,
+    * REPLACE ({name} AS name, {args} AS args),
     coalesce(pid_number, label_id(pid_label)) AS pid,
     coalesce(tid_number, label_id(tid_label)) AS tid
 FROM {files}"""

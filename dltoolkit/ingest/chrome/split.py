@@ -58,7 +58,7 @@ def convert_parts(source: Source, block: bytes, scanner: Scanner, stage: Stage) 
                     continue
                 troubled = _rewrite(spool, scanner, stage)
                 surprises += bool(attempt) and not troubled
-                parts.append(pool.submit(convert_valid, stage.db, len(parts), spool.path))
+                parts.append(pool.submit(convert_valid, stage.db, spool.path))
                 if len(parts) > ahead:
                     parts[-ahead - 1].result()  # Keeps spools from piling up on the disk.
     done = [part.result() for part in parts]
