@@ -31,10 +31,14 @@ class Linked:
 
         return Writer(self.folder / trace_id, trace_id)
 
-    def replace(self, db: Connection, trace_id: str, name: str, select: str) -> None:
-        """Write one trace's table anew. The SELECT may read the old one."""
+    def write(self, db: Connection, trace_id: str, name: str, select: str) -> None:
+        """Write one trace's table anew, from a SELECT that does not read the old one."""
         from dltoolkit.ingest.link.tables import staged
 
         types = {k: type_ for k, type_ in TABLES[name].types.items() if k != "trace_id"}
-        db.execute(f"CREATE OR REPLACE TABLE replacement AS {conform(db, select, types)}")
-        self.writer(trace_id).write(name, staged(db, "replacement"))
+        self.writer(trace_id).write(name, staged(db, f"({conform(db, select, types)})"))
+
+    def replace(self, db: Connection, trace_id: str, name: str, select: str) -> None:
+        """Like `write`, but the SELECT may read the old table."""
+        db.execute(f"CREATE OR REPLACE TABLE replacement AS {select}")
+        self.write(db, trace_id, name, "FROM replacement")

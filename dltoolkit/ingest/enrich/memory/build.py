@@ -1,5 +1,7 @@
 """Put the evidence together, and write `tensors` and `allocations`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from dltoolkit.database import Connection, from_rows, literal, rows, scalar
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.memory import events, lives, storages
@@ -29,7 +31,7 @@ def from_trace(
         _planned(run, db, trace_id)
     else:
         _add_dataflow(run, db, trace_id)
-    run.replace(db, trace_id, "tensors", _NUMBERED)
+    run.write(db, trace_id, "tensors", _NUMBERED)
 
 
 def from_detail(
@@ -48,7 +50,7 @@ def from_detail(
         add_census(db, memory, rank)
     _close_peaks(run, db)
     _add_dataflow(run, db, trace_id)
-    run.replace(db, trace_id, "tensors", _NUMBERED)
+    run.write(db, trace_id, "tensors", _NUMBERED)
 
 
 def _define(db: Connection, name: str, select: str) -> None:
@@ -61,11 +63,14 @@ def _begin(db: Connection) -> None:
 
 
 def _allocated(run: Linked, db: Connection, trace_id: str, tables: dict[str, str]) -> None:
-    for select in (events.READ, events.ATTRIBUTE, events.PAIR):
-        _define(db, "memory_events", select.format(**tables))
-    run.replace(db, trace_id, "allocations", "FROM memory_events ORDER BY sequence")
-    _define(db, "peaks", lives.PEAKS)
-    db.execute(f"INSERT INTO lives BY NAME {lives.ALLOCATED}")
+    _define(db, "memory_records", events.READ.format(**tables))
+    _define(db, "memory_events", events.LINK.format(**tables))
+    db.execute("DROP TABLE memory_records")
+    with db.cursor() as cursor, ThreadPoolExecutor(1) as pool:
+        written = pool.submit(run.write, cursor, trace_id, "allocations", "FROM memory_events")
+        _define(db, "peaks", lives.PEAKS)
+        db.execute(f"INSERT INTO lives BY NAME {lives.ALLOCATED}")
+        written.result()
 
 
 def _add_dataflow(run: Linked, db: Connection, trace_id: str) -> None:

@@ -19,7 +19,7 @@ _NUMBERS = (
     *("index_on_host", "allocation_bytes", "bytes_allocated", "bytes_reserved"),
 )
 _ARGS = dict.fromkeys(_NUMBERS, "BIGINT") | dict.fromkeys(
-    ("allocator_name", "tf_op", "shape"), "VARCHAR"
+    ("Addr", "allocator_name", "tf_op", "shape"), "VARCHAR"
 )
 _STRUCTURE = literal(json.dumps(_ARGS)).replace("{", "{{").replace("}", "}}")
 _TYPE_NAMES = " ".join(f"WHEN {code} THEN '{name}'" for code, name in _DEVICE_TYPES.items())
@@ -41,8 +41,7 @@ WITH found AS MATERIALIZED (
             AS UTINYINT) AS dtype
     FROM found WHERE name IN {_FACTORIES}
 )
-SELECT row_number() OVER (ORDER BY start_ns, event_id) AS sequence, rank, pid, tid, parent_id,
-    start_ns AS ts_ns,
+SELECT event_id, rank, pid, tid, parent_id, start_ns AS ts_ns,
     CASE WHEN name = '[OutOfMemory]' THEN 'failure'
         WHEN a.Bytes < 0 OR name = 'MemoryDeallocation' THEN 'free' ELSE 'allocation' END AS kind,
     CASE WHEN a."Device Type" = 0 THEN 'cpu'
@@ -51,7 +50,7 @@ SELECT row_number() OVER (ORDER BY start_ns, event_id) AS sequence, rank, pid, t
         WHEN regexp_matches(a.allocator_name, '(?i)host|cpu') THEN 'cpu:' || a.allocator_name
         ELSE coalesce(regexp_replace(a.allocator_name, '^GPU_(\d+)_bfc$', 'gpu:\1'),
             'tpu:' || a.index_on_host, 'device') END AS device,
-    try_cast(if(name ^@ '[', args ->> '$.Addr', args ->> '$.addr') AS HUGEINT) AS address,
+    try_cast(if(name ^@ '[', a.Addr, args ->> '$.addr') AS HUGEINT) AS address,
     try(abs(coalesce(a.Bytes, a.allocation_bytes))) AS bytes,
     coalesce(a."Total Allocated", try(a.bytes_allocated + coalesce(a.bytes_reserved, 0)))
         AS allocated_bytes,
@@ -65,41 +64,45 @@ WHERE CASE WHEN name = '[OutOfMemory]' THEN a.Bytes > 0
     WHEN coalesce(a.Bytes, a.allocation_bytes) IS NULL THEN name = 'MemoryDeallocation'
     ELSE try(abs(coalesce(a.Bytes, a.allocation_bytes))) BETWEEN 1 AND {MAX_BYTES} END"""
 
-# An event belongs to the operator that the program called, or else to what the host was doing.
-ATTRIBUTE = f"""
-WITH called AS (
+# Each sort sees only the columns that it needs. An event belongs to the operator that the program
+# called, or else to what the host was doing. A block whose free was not recorded is gone by the
+# time that its address is given out again.
+LINK = f"""
+WITH numbered AS MATERIALIZED (
+    SELECT row_number() OVER (ORDER BY ts_ns, event_id) AS sequence, event_id, rank, ts_ns,
+        if(address IS NULL, NULL, hash(rank, device, address)) AS block,
+        kind = 'allocation' AS allocates, kind = 'free' AS frees, bytes,
+        if(ts_ns <= s.start_ns + s.dur_ns, s.step, NULL) AS step
+    FROM memory_records e
+    ASOF LEFT JOIN (SELECT coalesce(rank, -1) AS own, step, start_ns, dur_ns FROM {{steps}}) s
+        ON s.own = coalesce(e.rank, -1) AND e.ts_ns >= s.start_ns
+), called AS (
     SELECT pid, tid, start_ns, arg_min(event_id, dur_ns) AS op_id, start_ns + min(dur_ns) AS end_ns
     FROM {{ops}} WHERE top_level GROUP BY pid, tid, start_ns
 ), placed AS MATERIALIZED (
-    SELECT sequence, e.rank, ts_ns, CASE WHEN p.top_level OR p.start_ns > c.end_ns THEN p.event_id
-        WHEN p.event_id IS NOT NULL OR e.ts_ns <= c.end_ns THEN c.op_id END AS op_id
-    FROM memory_events e LEFT JOIN {{ops}} p ON p.event_id = e.parent_id
+    SELECT e.event_id AS id, e.rank, ts_ns,
+        CASE WHEN p.top_level OR p.start_ns > c.end_ns THEN p.event_id
+            WHEN p.event_id IS NOT NULL OR e.ts_ns <= c.end_ns THEN c.op_id END AS op_id
+    FROM memory_records e LEFT JOIN {{ops}} p ON p.event_id = e.parent_id
     ASOF LEFT JOIN called c
         ON c.pid = e.pid AND c.tid = e.tid AND coalesce(p.start_ns, e.ts_ns) >= c.start_ns
 ), owners AS (
-    SELECT sequence, op_id, start_ns + dur_ns AS op_end_ns, name, {_OWNER}
+    SELECT id, op_id, start_ns + dur_ns AS op_end_ns, name, {_OWNER}
     FROM placed JOIN {{ops}} ON event_id = op_id
     UNION ALL BY NAME
-    SELECT sequence, {_OWNER} FROM (FROM placed WHERE op_id IS NULL) e
+    SELECT id, {_OWNER} FROM (FROM placed WHERE op_id IS NULL) e
     ASOF JOIN (FROM {{host_spans}} WHERE top_op IS NULL) h
         ON coalesce(h.rank, -1) = coalesce(e.rank, -1) AND e.ts_ns >= h.start_ns
     WHERE e.ts_ns <= h.start_ns + h.dur_ns
+), paired AS (
+    SELECT event_id, sequence, step,
+        frees AND block IS NOT NULL AND lag(allocates) OVER uses AS closes,
+        coalesce(bytes, if(closes, lag(bytes) OVER uses, NULL)) AS bytes,
+        CASE WHEN allocates THEN sequence WHEN closes THEN lag(sequence) OVER uses END AS tensor_id,
+        if(block IS NULL, NULL, lead(sequence) OVER uses) AS next_sequence
+    FROM numbered WINDOW uses AS (PARTITION BY block ORDER BY sequence)
 )
-SELECT e.* EXCLUDE (pid, tid, parent_id, tf_op), o.* EXCLUDE (sequence, name),
-    coalesce(o.name, tf_op) AS top_op, if(e.ts_ns <= s.start_ns + s.dur_ns, s.step, NULL) AS step
-FROM memory_events e LEFT JOIN owners o USING (sequence)
-ASOF LEFT JOIN {{steps}} s
-    ON coalesce(s.rank, -1) = coalesce(e.rank, -1) AND e.ts_ns >= s.start_ns"""
-
-# A block whose free was not recorded is gone by the time that its address is given out again.
-PAIR = """
-SELECT * EXCLUDE (bytes), coalesce(bytes, if(closes, lag(bytes) OVER block, NULL)) AS bytes,
-    CASE WHEN kind = 'allocation' THEN sequence WHEN closes THEN lag(sequence) OVER block END
-        AS tensor_id,
-    if(address IS NULL, NULL, lead(struct_pack(sequence, ts_ns, step, phase, op_id)) OVER block)
-        AS freed
-FROM (
-    SELECT *, kind = 'free' AND address IS NOT NULL AND lag(kind) OVER block = 'allocation'
-        AS closes
-    FROM memory_events WINDOW block AS (PARTITION BY rank, device, address ORDER BY sequence))
-WINDOW block AS (PARTITION BY rank, device, address ORDER BY sequence)"""
+SELECT e.* EXCLUDE (event_id, pid, tid, parent_id, tf_op, bytes), o.* EXCLUDE (id, name),
+    p.* EXCLUDE (event_id, closes), coalesce(o.name, tf_op) AS top_op
+FROM memory_records e JOIN paired p USING (event_id) LEFT JOIN owners o ON o.id = e.event_id
+ORDER BY sequence"""

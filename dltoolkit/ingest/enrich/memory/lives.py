@@ -26,7 +26,9 @@ SELECT e.rank, e.device, tensor_id, 'allocation' AS origin, bytes, shape, dtype,
         WHEN freed IS NOT NULL AND freed.step IS NOT DISTINCT FROM step THEN 'temporary'
     END AS role,
     step, phase, module, source_file, source_line, source_function, source_exact
-FROM memory_events e
+FROM memory_events e LEFT JOIN (
+    SELECT sequence AS next_sequence, struct_pack(sequence, ts_ns, step, phase) AS freed
+    FROM memory_events) USING (next_sequence)
 LEFT JOIN peaks p ON p.rank IS NOT DISTINCT FROM e.rank AND p.device = e.device
 WHERE kind = 'allocation'"""
 
