@@ -35,12 +35,17 @@ def connect(resources: Resources, spill: Path) -> Connection:
             "enable_external_file_cache": False,  # The system caches local files already.
             "python_enable_replacements": False,
             "threads": resources.threads,
+            # Left alone, DuckDB adds reading threads by the machine's cores, not the job's, and
+            # on a large node pins its threads to the same first cores for every user.
+            "async_threads": 0,
+            "pin_threads": "off",
+            # An ASOF join becomes a quadratic loop where the planner wrongly expects few rows.
+            "asof_loop_join_threshold": 0,
             "memory_limit": f"{resources.memory_bytes}B",
             "temp_directory": str(spill),
         }
     )
-    # An ASOF join becomes a quadratic loop where the planner expects few rows, often wrongly.
-    db.execute("SET enable_progress_bar = false; SET asof_loop_join_threshold = 0")
+    db.execute("SET enable_progress_bar = false")
     _open.add(db)
     return db
 
