@@ -17,6 +17,7 @@ def tune(threads: int) -> None:
     # One heap for NumPy and Arrow, so that each reuses what the other has freed.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.set_threshold(200_000)  # Imports make many objects and no garbage.
+    sys.setswitchinterval(0.0003)  # The thread that feeds DuckDB must not wait long for the GIL.
     if sys.platform == "linux":
         # Otherwise each temporary column is mapped afresh, at a page fault for every 4 kB.
         import ctypes

@@ -1,10 +1,7 @@
 """Ingest one file: read it, link it and write its tables."""
 
-import contextlib
-import importlib
 import tempfile
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,9 +17,6 @@ from dltoolkit.ingest.source import Source, open_source
 from dltoolkit.ingest.stage import Options, Stage
 from dltoolkit.resources import Resources
 from dltoolkit.schema import TABLES
-
-IMPORT_SECONDS = 5
-_LATE_MODULES = ("dltoolkit.ingest.link", "pyarrow.compute", "numpy.ma")
 
 
 @dataclass(frozen=True)
@@ -52,13 +46,11 @@ def ingest_trace(
         with (
             tempfile.TemporaryDirectory(prefix="dltoolkit-") as scratch,
             connect(resources, Path(scratch, "spill")) as db,
-            _importing() as loading,
         ):
             stage = Stage(file.label, db, Path(scratch), resources, options)
             with open_source(file.path, advance) as source:
                 _read(file, source, stage)
             stage.publish()
-            loading.join()
             return _link_and_write(file, run_id, stage, folder)
     except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
         raise StoreError(
@@ -68,24 +60,6 @@ def ingest_trace(
         ) from error
     except (duckdb.OutOfRangeException, duckdb.ConversionException) as error:
         raise TraceError(f"{file.label}: holds impossible values: {reason(error)}") from error
-
-
-@contextlib.contextmanager
-def _importing() -> Iterator[threading.Thread]:
-    """NumPy and Arrow load while DuckDB parses, which needs neither them nor the GIL."""
-
-    def load() -> None:
-        with contextlib.suppress(ImportError):  # It is raised again where the module is needed.
-            for module in _LATE_MODULES:
-                importlib.import_module(module)
-
-    thread = threading.Thread(target=load, daemon=True)
-    thread.start()
-    try:
-        yield thread
-    finally:
-        # A signal that arrives during an import can leave Python's import lock held for good.
-        thread.join(IMPORT_SECONDS)
 
 
 def _read(file: Input, source: Source, stage: Stage) -> None:

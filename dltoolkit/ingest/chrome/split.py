@@ -6,6 +6,7 @@ fails, or that follows one left open, goes through the scanner and is converted 
 """
 
 import enum
+import importlib
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +21,7 @@ from dltoolkit.ingest.stage import Stage
 
 PART_BYTES = 16 << 20
 BLOCK_BYTES = 256 << 10
+_NEEDED_NEXT = ("numpy.ma", "pyarrow.compute", "pyarrow.parquet")
 
 
 class _End(enum.Enum):
@@ -61,13 +63,21 @@ def convert_parts(source: Source, block: bytes, scanner: Scanner, stage: Stage) 
                 parts.append(pool.submit(convert_valid, stage.db, spool.path))
                 if len(parts) > ahead:
                     parts[-ahead - 1].result()  # Keeps spools from piling up on the disk.
+        _use_the_wait()
     done = [part.result() for part in parts]
     for part in done:
         scanner.ledger.misshapen(part.not_objects, part.repeated_keys)
     return done
 
 
+def _use_the_wait() -> None:
+    """NumPy and Arrow load while DuckDB parses, which needs neither them nor the GIL."""
+    for module in _NEEDED_NEXT:
+        importlib.import_module(module)
+
+
 def _succeeded(attempt: Future[Part]) -> bool:
+    _use_the_wait()
     try:
         attempt.result()
     except InvalidPartError:
