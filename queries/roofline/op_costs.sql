@@ -22,8 +22,12 @@
 -- kernels = "How many of those; 0 on a CPU."
 -- tf32 = "A kernel's name says that it multiplies in TF32."
 
-WITH work AS NOT MATERIALIZED (
-    SELECT *, regexp_matches(name, '(?i)[tx]f32|tensorop_s1688|_s1688gemm|_S_MX_') AS tf32
+WITH tf32_names AS MATERIALIZED (
+    -- The aggregate keeps the pattern from being matched for every launch.
+    SELECT min(name) FROM device_events GROUP BY name
+    HAVING regexp_matches(min(name), '(?i)[tx]f32|tensorop_s1688|_s1688gemm|_S_MX_')
+), work AS NOT MATERIALIZED (
+    SELECT *, name IN (FROM tf32_names) AS tf32
     FROM device_events WHERE NOT communication AND (kind <> 'copy' OR direction = 'DtoD')
 ), calls AS NOT MATERIALIZED (
     SELECT trace_id, rank, event_id, step, phase, name AS op, op_class, dtype, input_dims, flops,

@@ -45,7 +45,8 @@ _ARGS = {
     "Input Strides": "JSON",
     "Call stack": "VARCHAR",
 }
-_RANK = "coalesce(a.rank, try_cast(args ->> 'rank' AS INTEGER))"  # `a` is NULL for Python frames.
+_NO_FIELDS = ("python_function", "cpu_instant_event")  # Their arguments are not worth parsing.
+_RANK = "coalesce(a.rank, try_cast(args ->> 'rank' AS INTEGER))"
 # Their offsets would give each turn of a loop a signature of its own.
 _VIEWS = ["aten::as_strided", "aten::select", "aten::slice", "aten::narrow"]
 _NODE = "autograd::engine::evaluate_function"
@@ -107,7 +108,7 @@ def _fields(stage: Stage) -> str:
             AS input_dims,
         a."Input type" AS input_types, a."Input Strides" AS input_strides,
         if(name IN {literal(_VIEWS)}, NULL, a."Concrete Inputs") AS input_values
-    FROM (SELECT *, json_transform(if(category = 'python_function', NULL, args),
+    FROM (SELECT *, json_transform(if(category IN {_NO_FIELDS}, NULL, args),
             {literal(json.dumps(_ARGS))}) AS a FROM raw_slices)"""
 
 

@@ -62,7 +62,8 @@ class Slices:
 
     def have(self, column: str, *values: str) -> Flags:
         """Which slices' labels pass `Dictionary.test`."""
-        return self.labels.test(column, *values).take(self.label)
+        passing = self.labels.test(column, *values)
+        return passing.take(self.label) if passing.any() else np.zeros(len(self), bool)
 
     @cached_property
     def end_ns(self) -> Ints:
