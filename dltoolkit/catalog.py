@@ -8,9 +8,9 @@ import os
 import pkgutil
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
@@ -23,14 +23,17 @@ from dltoolkit.resources import Resources
 from dltoolkit.schema import TABLES
 from dltoolkit.schema.fleet import FLEET_TABLES
 from dltoolkit.store import StoredRun
+from dltoolkit.teamwork import Team
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 T = TypeVar("T")
+R = TypeVar("R")
 FleetTables = Callable[[database.Connection, str], str]  # The SELECT of one. They need the rules.
 
 MAX_WARNED = 20  # Runs. Past that, nobody reads the warnings, and finding them opens every trace.
+MEMORY_PER_STORED_BYTE = 20  # With this much room, several queries can run at once.
 
 # Keeps the rows of a table `x` that belong to steady steps.
 STEADY = """SEMI JOIN windows w ON w.role = 'steady' AND w.trace_id = x.trace_id
@@ -58,9 +61,9 @@ class Catalog:
         self.runs = runs
         self._fleet = fleet
         self._spill = tempfile.TemporaryDirectory(prefix="dltoolkit-")
-        self.db = database.connect(Resources(), Path(self._spill.name))
-        self._defined: set[str] = set()
-        self._shared: dict[object, object] = {}
+        self._resources = Resources()
+        self.db = database.connect(self._resources, Path(self._spill.name))
+        self._team = Team(self.db, self._resources.threads)
 
     def close(self) -> None:
         self.db.close()
@@ -70,7 +73,8 @@ class Catalog:
         """The result of the project's own SQL."""
         with self.reading(), self._refusing_overflow():
             self.prepare(select)
-            return database.rows(self.db, select)
+            with self._team.turn() as db:
+                return database.rows(db, select)
 
     def scalar(self, select: str) -> Any:
         return next((value for row in self.rows(select) for value in row.values()), None)
@@ -78,13 +82,19 @@ class Catalog:
     def arrow(self, select: str) -> "pa.Table":
         with self.reading(), self._refusing_overflow():
             self.prepare(select)
-            return self.db.sql(select).to_arrow_table()
+            with self._team.turn() as db:
+                return db.sql(select).to_arrow_table()
 
     def shared(self, build: "Callable[[Catalog], T]") -> T:
         """What `build` makes of these tables. It is called once, however many ask."""
-        if build not in self._shared:
-            self._shared[build] = build(self)
-        return cast(T, self._shared[build])
+        return self._team.once(build, lambda: build(self))
+
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """`function` of each item; side by side if the tables are too small to fill the cores."""
+        room = self._resources.memory_bytes // MEMORY_PER_STORED_BYTE
+        if self._resources.threads > 1 and sum(run.size() for run in self.runs) < room:
+            return self._team.each(function, items)
+        return [function(item) for item in items]
 
     def warnings(self) -> list[str]:
         """What was repaired, lost or left out when the files were read."""
@@ -112,8 +122,9 @@ class Catalog:
                 self._define(name)
 
     def _define(self, name: str) -> None:
-        if name in self._defined:
-            return
+        self._team.once(name, lambda: self._create(name))
+
+    def _create(self, name: str) -> None:
         if name in all_analyses():
             kind, select = "TABLE", self._compute(name, all_analyses()[name])
         elif name in FLEET_TABLES:
@@ -128,10 +139,10 @@ class Catalog:
             for needed in query.reads:
                 self._define(needed)
             kind, select = "TABLE" if query.cached else "VIEW", query.select()
-        self.db.execute(f"CREATE {kind} {name} AS {select}")
-        if name in all_analyses():
-            self.db.execute(f"DROP TABLE IF EXISTS _{name}; DROP VIEW IF EXISTS _{name}_stream")
-        self._defined.add(name)
+        with self._team.turn() as db:
+            db.execute(f"CREATE {kind} {name} AS {select}")
+            if name in all_analyses():
+                db.execute(f"DROP TABLE IF EXISTS _{name}; DROP VIEW IF EXISTS _{name}_stream")
 
     def _compute(self, name: str, analysis: Analysis) -> str:
         made = pkgutil.resolve_name(analysis.builder)(self)
@@ -139,10 +150,11 @@ class Catalog:
             return database.from_rows(made, analysis.types)
         if isinstance(made, str):
             self.prepare(made)
-        else:
-            database.load_table(self.db, f"_{name}", made)
-            made = f"FROM _{name}"
-        return database.conform(self.db, made, analysis.types)
+        with self._team.turn() as db:
+            if not isinstance(made, str):
+                database.load_table(db, f"_{name}", made)
+                made = f"FROM _{name}"
+            return database.conform(db, made, analysis.types)
 
     @contextlib.contextmanager
     def _refusing_overflow(self) -> Iterator[None]:

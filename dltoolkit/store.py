@@ -57,6 +57,10 @@ class StoredRun:
     def files(self, table: str) -> list[Path]:
         return [self.folder / trace / f"{table}.parquet" for trace in self.manifest.trace_ids]
 
+    def size(self) -> int:
+        """The bytes of its tables on disk."""
+        return sum(path.stat().st_size for path in self.folder.glob("*/*.parquet"))
+
     def is_whole(self) -> bool:
         """Whether every table's file is there, up to Parquet's closing mark."""
         try:

@@ -29,7 +29,7 @@ LAYERS = [
     ["analyses"],
     ["store", "library", "recording"],
     ["costs", "hardware"],
-    ["hlo", "arrays"],
+    ["hlo", "arrays", "teamwork"],
     ["database", "files", "progress", "protos", "result"],
     ["terminal"],
     ["schema", "findings", "wording", "resources", "version"],

@@ -40,14 +40,15 @@ def apply(subject: Subject) -> tuple[list[Finding], list[Skipped], Outlook | Non
 
 def propose(subject: Subject) -> tuple[list[Finding], list[Skipped]]:
     """Every rule's findings with its own estimates, and the rules that lacked evidence."""
-    findings: list[Finding] = []
-    skipped: list[Skipped] = []
-    for rule in all_rules().values():
-        try:
-            findings += [
-                replace(f, rule=rule.id, code=subject.code_at(f.source))
-                for f in rule.judge(subject)
-            ]
-        except MissingEvidenceError as missing:
-            skipped.append(Skipped(rule.id, missing.reason, missing.how_to_record, rule.topic))
-    return without_moot(findings), skipped
+    said = subject.catalog.each(partial(_judge, subject), all_rules().values())
+    findings = [finding for found in said if isinstance(found, list) for finding in found]
+    return without_moot(findings), [rule for rule in said if isinstance(rule, Skipped)]
+
+
+def _judge(subject: Subject, rule: Rule) -> list[Finding] | Skipped:
+    try:
+        return [
+            replace(f, rule=rule.id, code=subject.code_at(f.source)) for f in rule.judge(subject)
+        ]
+    except MissingEvidenceError as missing:
+        return Skipped(rule.id, missing.reason, missing.how_to_record, rule.topic)
