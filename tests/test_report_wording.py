@@ -78,20 +78,23 @@ def test_a_saving_below_the_removed_time_is_explained(tmp_path):
     assert "Not all of the 4 ms is gained: other work" in finding.detail
 
 
-def test_one_rank_of_many_claims_no_saving_from_communication(tmp_path):
+@pytest.mark.parametrize(
+    ("rank", "world_size", "seen"), [(34, 300, "1 of 300 ranks"), (None, None, "one rank")]
+)
+def test_one_rank_of_many_claims_no_saving_from_communication(tmp_path, rank, world_size, seen):
     def program(sim):
         sim.kernel_op("aten::mm", 2000)
         with sim.op("c10d::allreduce_"):
             sim.launch("ncclDevKernel_Generic", 8000)
         sim.synchronize()
 
-    report = report_of(steps(program, Simulator(rank=34, world_size=300)), tmp_path)
+    report = report_of(steps(program, Simulator(rank, world_size)), tmp_path)
     (finding,) = report.findings
     assert (finding.rule, finding.saving_ns) == ("exposed-communication", None)
     assert "8 ms a step during 1 collective, mostly c10d::allreduce_" in finding.detail
     assert finding.fix.startswith("Record every rank")
-    assert "From 1 of 300 ranks" in report.verdict
-    assert (report.ranks, report.world_size) == (1, 300)
+    assert f"From {seen}," in report.verdict
+    assert (report.ranks, report.world_size) == (1, world_size)
 
 
 def test_a_verdict_names_a_long_path_once(tmp_path):

@@ -26,9 +26,8 @@ def heading(summary: Summary) -> list[str]:
         parts.append(count(summary.ranks, "rank"))
     step_ns, mean_ns = summary.step_ns, summary.mean_step_ns
     asides = [f"mean {duration(mean_ns)}"] if _differ(mean_ns, step_ns) else []
-    # Uneven steps cannot be compared with a few others.
-    if summary.unprofiled_step_ns and mean_ns <= UNEVEN_RATIO * step_ns:
-        asides.append(f"{duration(summary.unprofiled_step_ns)} without the profiler")
+    if timed_ns := _timed_ns(summary):
+        asides.append(f"{duration(timed_ns)} without the profiler")
     elif _differ(replayed_ns := _replayed_base_ns(summary), mean_ns):
         asides.append(f"about {duration(replayed_ns)} without the profiler")
     aside = f" ({'; '.join(asides)})" if asides else ""
@@ -36,6 +35,12 @@ def heading(summary: Summary) -> list[str]:
         return [*parts, f"{duration(step_ns)}{aside}, no steps found"]
     inferred = "" if summary.step_origin in ("marker", "dispatch") else " (inferred)"
     return [*parts, count(summary.steps, "step") + inferred, f"{duration(step_ns)} a step{aside}"]
+
+
+def _timed_ns(summary: Summary) -> int | None:
+    """The unprofiled step, if the steps are even enough to be compared with those few."""
+    is_even = summary.mean_step_ns <= UNEVEN_RATIO * summary.step_ns
+    return summary.unprofiled_step_ns if is_even else None
 
 
 def _differ(ns: int, other_ns: int) -> bool:
@@ -95,11 +100,11 @@ def on_savings(summary: Summary) -> list[str]:
     replay = summary.replay
     if replay and replay.withheld and kinds:
         notes.append(f"Savings are estimated without replay, as {replay.withheld}.")
-    if _differ(step_ns := _replayed_base_ns(summary), summary.mean_step_ns):
-        what = "a mean step" if summary.steps else "the recording"
+    base_ns, timed_ns = _replayed_base_ns(summary), _timed_ns(summary)
+    if timed_ns and _differ(base_ns, summary.mean_step_ns) and _differ(base_ns, timed_ns):
         notes.append(
-            f"Replayed savings are for a run without the profiler, in which {what} takes "
-            f"about {duration(step_ns)}."
+            f"Savings are for a step of about {duration(base_ns)}: the recorded one, less what the "
+            f"profiler can have cost. The {duration(timed_ns)} above were timed in later steps."
         )
     return notes
 

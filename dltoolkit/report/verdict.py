@@ -105,9 +105,10 @@ def _few_ranks(subject: Subject, shares: dict[str, float], findings: list[Findin
         return "Faster launches may only lengthen the wait for ranks whose traces are missing."
     if cause not in COMMUNICATION:
         return ""
+    seen = f"{len(subject.paces)} of {subject.world_size:,} ranks"
     return (
-        f"From {len(subject.paces)} of {subject.world_size:,} ranks, communication cannot be told "
-        "from waiting for the others."
+        f"From {seen if subject.world_size else 'one rank'}, communication cannot be told from "
+        "waiting for the others."
     )
 
 

@@ -6,7 +6,7 @@ from dltoolkit.analyses.replay.changes import Network
 from dltoolkit.database import literal
 from dltoolkit.findings import Finding
 from dltoolkit.rules.base import MIN_SHARE, needs_device, rule, with_remedy
-from dltoolkit.rules.shared.lateness import COMMUNICATION, sees_few_ranks
+from dltoolkit.rules.shared.lateness import COMMUNICATION, sees_few_ranks, sees_peers
 from dltoolkit.rules.subject import Subject, main_source, totals
 from dltoolkit.wording import count, duration, short_name
 
@@ -53,8 +53,7 @@ def exposed_communication(subject: Subject) -> Iterator[Finding]:
     on_device = needs_device(subject)
     if min(exposed) < MIN_SHARE:
         return
-    several = sum(pace["lanes"] / pace["steps"] for pace in subject.paces.values()) > 1
-    query = _EXPOSED.format(_MATCHED if several else _ALONE)
+    query = _EXPOSED.format(_MATCHED if sees_peers(subject) else _ALONE)
     least = subject.catalog.rows(query)[0]
     if subject.share(least["rank"], least["saving_ns"]) < MIN_SHARE:
         return

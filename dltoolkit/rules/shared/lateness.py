@@ -57,8 +57,15 @@ class Lateness:
 
 
 def sees_few_ranks(subject: Subject) -> bool:
-    """Whether the job's slowest rank is as likely as not to be among the missing ones."""
-    return len(subject.paces) * 2 <= subject.world_size
+    """Whether the slowest rank of a job that communicates is as likely as not to be missing."""
+    if subject.world_size:
+        return len(subject.paces) * 2 <= subject.world_size
+    return not sees_peers(subject)
+
+
+def sees_peers(subject: Subject) -> bool:
+    """Whether several ranks, or several devices of one, were recorded."""
+    return bool(sum(pace["lanes"] / pace["steps"] for pace in subject.paces.values()) > 1)
 
 
 def lateness(subject: Subject) -> Lateness | None:
