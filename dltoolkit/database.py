@@ -101,10 +101,10 @@ def empty(types: Mapping[str, str]) -> str:
     return f"SELECT {columns} WHERE false"
 
 
-def from_rows(rows: Iterable[Row], types: Mapping[str, str]) -> str:
+def from_rows(rows: Iterable[Mapping[str, object]], types: Mapping[str, str]) -> str:
     """A SELECT that gives these rows. Columns that a row lacks are NULL."""
-    text, structure = literal(json.dumps(list(rows))), literal(json.dumps([dict(types)]))
-    return f"SELECT unnest(row) FROM (SELECT unnest(from_json({text}, {structure})) AS row)"
+    text = literal(json.dumps(list(rows), ensure_ascii=False))  # Which mends what is not UTF-8.
+    return f"SELECT unnest(from_json({text}, {literal(json.dumps([dict(types)]))}), max_depth := 2)"
 
 
 def conform(db: Connection, select: str, types: Mapping[str, str]) -> str:

@@ -88,9 +88,8 @@ def update(folder: Path) -> None:
 
 
 def write_failures(folder: Path, failures: list[Failure]) -> None:
-    rows = [{k: v and _valid(v) for k, v in vars(f).items()} for f in failures]
     with database.temporary() as db:
-        _write(db, folder, "failures", database.from_rows(rows, FAILURES.types))
+        _write(db, folder, "failures", database.from_rows(map(vars, failures), FAILURES.types))
 
 
 def add_jobs(folder: Path, told: list[Row]) -> None:
@@ -107,18 +106,13 @@ def add_jobs(folder: Path, told: list[Row]) -> None:
 def with_jobs(folder: Path, groups: list[Group]) -> list[Group]:
     """The runs of a dry run, with the ids that the store's job data would give them."""
     rows = [
-        {"run_id": place, "source": _valid(os.path.commonpath(g.paths)), "job_id": g.job_id}
+        {"run_id": place, "source": os.path.commonpath(g.paths), "job_id": g.job_id}
         for place, g in enumerate(groups)
     ]
     runs = database.from_rows(rows, {"run_id": "BIGINT", "source": "VARCHAR", "job_id": "VARCHAR"})
     with database.temporary() as db:
         ids = dict(db.execute(jobs.matched(runs, _stored(db, folder, "jobs"))).fetchall())
     return [replace(g, job_id=ids.get(place, g.job_id)) for place, g in enumerate(groups)]
-
-
-def _valid(text: str) -> str:
-    """A file's name need not be UTF-8."""
-    return text.encode(errors="replace").decode()
 
 
 def _gather(

@@ -2,14 +2,14 @@
 
 import re
 
-from dltoolkit.database import Row, literal
+from dltoolkit.database import Row, from_rows, literal
 from dltoolkit.findings import Place
 from dltoolkit.ingest.enrich.jit import traced
 from dltoolkit.ingest.enrich.jit.dynamo import MAX_REASON, Frames
 from dltoolkit.ingest.enrich.jit.fusions import source_columns
 from dltoolkit.ingest.enrich.jit.log import Compile
 from dltoolkit.ingest.enrich.jit.regions import GRAPH, KERNEL, REGION
-from dltoolkit.ingest.enrich.jit.workspace import Workspace, select_rows
+from dltoolkit.ingest.enrich.jit.workspace import Workspace
 from dltoolkit.schema import TABLES
 
 _PLACE = re.compile(r"in user code at (.+):(\d{1,9})$", re.M)
@@ -57,7 +57,7 @@ def _logged(compile_: Compile, frames: Frames) -> Row:
 def _cause_rows(causes: list[Row]) -> str:
     columns = TABLES["graph_breaks"].types
     measured = ("trace_id", "rank", "step", "host_ns", "unfused_ns")
-    return select_rows(causes, {k: type_ for k, type_ in columns.items() if k not in measured})
+    return from_rows(causes, {k: type_ for k, type_ in columns.items() if k not in measured})
 
 
 def _passes(work: Workspace, causes: list[Row]) -> str:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 
 from dltoolkit.costs import Cost
-from dltoolkit.database import Row
-from dltoolkit.ingest.enrich.jit.workspace import Workspace, select_rows
+from dltoolkit.database import Row, from_rows
+from dltoolkit.ingest.enrich.jit.workspace import Workspace
 
 _COLUMNS = {
     "op_class": "VARCHAR",
@@ -44,7 +44,7 @@ def write_costs(work: Workspace, by_fusion: dict[int, Row], on_device: bool = Fa
     if not by_fusion:
         return
     rows = [row | {"fusion_id": number} for number, row in by_fusion.items()]
-    costs = select_rows(rows, _COLUMNS | {"fusion_id": "INTEGER"})
+    costs = from_rows(rows, _COLUMNS | {"fusion_id": "INTEGER"})
     work.define(
         "event_costs",
         f"SELECT event_id, c.* FROM {work['compiled_events']} JOIN ({costs}) c USING (fusion_id)",

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dltoolkit.database import Row, literal
+from dltoolkit.database import Row, from_rows, literal
 from dltoolkit.findings import Place
-from dltoolkit.ingest.enrich.jit.workspace import ATTRIBUTED, Workspace, select_rows
+from dltoolkit.ingest.enrich.jit.workspace import ATTRIBUTED, Workspace
 from dltoolkit.schema import ATTRIBUTION
 
 _OWNER = {name: type_ for name, (type_, _) in ATTRIBUTION.items() if name != "step"}
@@ -109,7 +109,7 @@ def _attribute(work: Workspace, owners: list[Row]) -> None:
         "WHERE regexp_full_match(module, '[A-Z][^.]*')"
     )
     root = around[0]["module"] if len(around) == 1 else None
-    storable = work.rows(select_rows(owners, _OWNER))  # Even if a damaged file gave the values.
+    storable = work.rows(from_rows(owners, _OWNER))  # Even if a damaged file gave the values.
 
     def change(column: str, old: Any, fusion_id: int) -> Any:
         new = storable[fusion_id][column]

@@ -3,7 +3,7 @@
 from functools import cache
 
 from dltoolkit.costs.inductor_cpp import kernel_costs
-from dltoolkit.database import Row
+from dltoolkit.database import Row, from_rows
 from dltoolkit.ingest.enrich.jit import kernel_names
 from dltoolkit.ingest.enrich.jit.costs import cost_row, write_costs
 from dltoolkit.ingest.enrich.jit.fusions import Fusion, Origin, write_fusions
@@ -11,7 +11,7 @@ from dltoolkit.ingest.enrich.jit.kernel_names import GENERATED
 from dltoolkit.ingest.enrich.jit.log import Compile, Graph
 from dltoolkit.ingest.enrich.jit.provenance import Provenance, is_backward
 from dltoolkit.ingest.enrich.jit.regions import GRAPH, KERNEL, REGION
-from dltoolkit.ingest.enrich.jit.workspace import Workspace, select_rows
+from dltoolkit.ingest.enrich.jit.workspace import Workspace
 
 
 def resolve_kernels(
@@ -42,7 +42,7 @@ def resolve_kernels(
             name = kernel_names.as_in_code(site["name"])
             if provenance and (found := modelled(provenance.code).get(name)):
                 costs[number] = cost_row("fused", *found)
-    linked = select_rows(links, {"site": "BIGINT", "fusion_id": "INTEGER"})
+    linked = from_rows(links, {"site": "BIGINT", "fusion_id": "INTEGER"})
     write_fusions(
         work,
         list(fusions),

@@ -8,10 +8,10 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from dltoolkit.database import Connection, Row, literal
+from dltoolkit.database import Connection, Row, from_rows, literal
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.jit import kernel_names
-from dltoolkit.ingest.enrich.jit.workspace import ATTRIBUTED, Workspace, select_rows
+from dltoolkit.ingest.enrich.jit.workspace import ATTRIBUTED, Workspace
 from dltoolkit.ingest.trace import Identity
 from dltoolkit.schema import TABLES
 from dltoolkit.schema.columns import SOURCE
@@ -138,7 +138,7 @@ def _apply(work: Workspace, nodes: list[Row]) -> None:
             + dense_rank() OVER (ORDER BY capture, fusion_id)) AS new_id
         FROM (SELECT graph, unnest(ids) AS event_id, generate_subscripts(ids, 1) AS place
               FROM replays)
-        JOIN ({select_rows(nodes, types)}) USING (graph, place)""",
+        JOIN ({from_rows(nodes, types)}) USING (graph, place)""",
     )
     changes = {name: f"coalesce(c.{name}, t.{name})" for name in _TAKEN}
     changes |= {name: f"if(c.source_file IS NULL, t.{name}, c.{name})" for name in SOURCE}

@@ -1,6 +1,5 @@
 """One trace's tables, open for reading and rewriting."""
 
-import json
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from dltoolkit import database
 from dltoolkit.arrays import NONE, Ints, coded, from_arrow, strings, take, to_arrow
-from dltoolkit.database import Connection, Row, literal
+from dltoolkit.database import Connection, Row, from_rows, literal
 from dltoolkit.ingest.dialects.user_code import is_user_file
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.trace import Identity
@@ -23,14 +22,6 @@ from dltoolkit.schema import TABLES
 ATTRIBUTED = ("ops", "runtime_calls", "device_events", "host_spans")
 
 Change = Callable[[str, Any, int], Any]
-
-
-def select_rows(rows: Iterable[Mapping[str, object]], types: Mapping[str, str]) -> str:
-    """A SELECT of these rows, with NULL where one lacks a column."""
-    text = json.dumps(list(rows), ensure_ascii=False)
-    return (
-        f"SELECT unnest(from_json({literal(text)}, {literal(json.dumps([types]))}), max_depth := 2)"
-    )
 
 
 class Workspace:
@@ -56,7 +47,7 @@ class Workspace:
 
     def write_rows(self, table: str, rows: list[Row]) -> None:
         if rows:
-            self.write(table, select_rows(rows, TABLES[table].types))
+            self.write(table, from_rows(rows, TABLES[table].types))
 
     def update(self, table: str, changes: Mapping[str, str], joined: str = "") -> None:
         """Set columns of the table, `t`, to expressions that may read one joined row, `c`."""

@@ -3,10 +3,11 @@
 from google.protobuf.message import DecodeError
 
 from dltoolkit.costs.hlo import instruction_cost
+from dltoolkit.database import from_rows
 from dltoolkit.hlo import Instruction, Program, plain_name, scopes
 from dltoolkit.ingest.enrich.jit.costs import cost_row, write_costs
 from dltoolkit.ingest.enrich.jit.fusions import Fusion, Origin, write_fusions
-from dltoolkit.ingest.enrich.jit.workspace import Workspace, select_rows
+from dltoolkit.ingest.enrich.jit.workspace import Workspace
 from dltoolkit.ingest.enrich.jit.xla_compiles import write_compilations
 from dltoolkit.ingest.enrich.jit.xla_dataflow import write_dataflow
 from dltoolkit.protos import text
@@ -48,7 +49,7 @@ def resolve(work: Workspace) -> None:
                 shapes = [operand.shape.dimensions for operand in program.operands(instruction)]
                 costs[link["fusion_id"]] = cost_row(*found, shapes)
         links.append(link)
-    linked = select_rows(links, {"site": "BIGINT", "region": "VARCHAR", "fusion_id": "INTEGER"})
+    linked = from_rows(links, {"site": "BIGINT", "region": "VARCHAR", "fusion_id": "INTEGER"})
     events = f"""SELECT event_id, region, fusion_id
         FROM members m JOIN (FROM sites JOIN ({linked}) USING (site)) s
         ON {" AND ".join(f"m.{c} IS NOT DISTINCT FROM s.{c}" for c in _SITE)}"""

@@ -1,9 +1,9 @@
 """Fill the dataflow tables from the XLA programs that ran, with each instruction's time."""
 
-from dltoolkit.database import Row
+from dltoolkit.database import Row, from_rows
 from dltoolkit.hlo import Program
 from dltoolkit.ingest.enrich.jit.fusions import source_columns
-from dltoolkit.ingest.enrich.jit.workspace import Workspace, select_rows
+from dltoolkit.ingest.enrich.jit.workspace import Workspace
 from dltoolkit.ingest.enrich.jit.xla_graph import Graph
 from dltoolkit.schema import TABLES
 
@@ -37,14 +37,14 @@ def write_dataflow(
     named = set().union(*graph.nodes)
     types = {k: type_ for k, type_ in TABLES["dataflow_nodes"].types.items() if k in named}
     types |= {"arguments": "VARCHAR", "number": "UBIGINT", "instruction": "VARCHAR"}
-    work.define("graph_nodes", select_rows(graph.nodes, types))
+    work.define("graph_nodes", from_rows(graph.nodes, types))
     work.write(
         "dataflow_nodes",
         """SELECT n.*, parent_id IS NULL AS top_level, true AS compiled, false AS opaque,
             coalesce(calls, 0) AS calls, host_ns, device_ns, coalesce(device_ns, host_ns) AS time_ns
         FROM graph_nodes n LEFT JOIN site_times USING (number, instruction) ORDER BY node_id""",
     )
-    uses = select_rows(graph.uses, TABLES["dataflow_uses"].types)
+    uses = from_rows(graph.uses, TABLES["dataflow_uses"].types)
     work.write(
         "dataflow_uses",
         f"SELECT * REPLACE (0 AS version, 0 AS storage_offset) FROM ({uses}) ORDER BY node_id",
