@@ -16,6 +16,8 @@ from compare import Contender
 from spread import spread
 
 FULL_SIZE = 500_000  # Operator calls. Each is three events.
+RANK_SIZE = 2000
+SCHEMA = "1.1.1-chakra.0.0.4"
 
 Shape = Callable[[int], Iterator[str]]  # From a number of operator calls to events.
 
@@ -140,6 +142,16 @@ def graph_nodes(calls: int) -> Iterator[str]:
             )
 
 
+def _write_rank(folder: Path, rank: int, ranks: int, with_graph: bool) -> None:
+    events = (observed if with_graph else with_collectives)(RANK_SIZE)
+    own = (text.replace('"pid":1,', f'"pid":{1 + rank},') for text in events)
+    header = {"schemaVersion": 1, "distributedInfo": {"rank": rank, "world_size": ranks}}
+    write(folder / f"rank{rank}.json", own, header)
+    if with_graph:
+        header = {"schema": SCHEMA, "pid": 1 + rank}
+        write(folder / f"rank{rank}.et.json", graph_nodes(RANK_SIZE), header, "nodes")
+
+
 def make(name: str, folder: Path, calls: int) -> None:
     folder.mkdir(parents=True)
     ranks = max(2, round(calls * 256 / FULL_SIZE))
@@ -147,18 +159,16 @@ def make(name: str, folder: Path, calls: int) -> None:
         write(folder / "trace.json", SHAPES[name](calls))
     elif name == "execution-trace":
         write(folder / "trace.json", observed(calls))
-        header = {"schema": "1.1.1-chakra.0.0.4", "pid": 1}
-        write(folder / "graph.et.json", graph_nodes(calls), header, "nodes")
-    elif name == "many-ranks":
+        write(folder / "graph.et.json", graph_nodes(calls), {"schema": SCHEMA, "pid": 1}, "nodes")
+    elif name in ("many-ranks", "many-graphs"):
         for rank in range(ranks):
-            header = {"schemaVersion": 1, "distributedInfo": {"rank": rank, "world_size": ranks}}
-            write(folder / f"rank{rank}.json", with_collectives(2000), header)
+            _write_rank(folder, rank, ranks, with_graph=name == "many-graphs")
     else:
         spread(Path(name), folder, ranks)
 
 
 def main() -> None:
-    known = [*SHAPES, "execution-trace", "many-ranks"]
+    known = [*SHAPES, "execution-trace", "many-ranks", "many-graphs"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=known, help=", ".join(known))
     parser.add_argument("--calls", type=int, default=FULL_SIZE, help="at the larger size")

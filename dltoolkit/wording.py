@@ -39,15 +39,18 @@ def listing(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def ranges(numbers: list[int]) -> str:
-    """`[0, 1, 2, 5]` as `0-2, 5`."""
+def ranges(numbers: list[int], limit: int = 6) -> str:
+    """`[0, 1, 2, 5]` as `0-2, 5`. Those after `limit` ranges are only counted."""
     runs: list[list[int]] = []
     for number in sorted(numbers):
         if runs and runs[-1][1] == number - 1:
             runs[-1][1] = number
         else:
             runs.append([number, number])
-    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs)
+    shown = runs[:limit] if runs[limit + 1 :] else runs
+    text = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in shown)
+    more = sum(b - a + 1 for a, b in runs[len(shown) :])
+    return f"{text} and {more:,} more" if more else text
 
 
 def short_name(name: str, limit: int = 60) -> str:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from dltoolkit.analyses.algebra.views import View
-from dltoolkit.analyses.base import Tables
+from dltoolkit.analyses.base import Tables, rows_of
 from dltoolkit.database import Row, literal
 from dltoolkit.findings import Source, source_of
 
@@ -48,9 +48,8 @@ class Node:
 
 def load(tables: Tables, part: Row, opened: frozenset[str]) -> list[Node]:
     """The top-level nodes. Of PyTorch's, only those named in `opened` have their children."""
-    trace = f"trace_id = {literal(part['trace_id'])}"
-    mine = f"""SELECT * FROM dataflow_nodes WHERE {trace}
-        AND rank IS NOT DISTINCT FROM {literal(part["rank"])} AND node_id >= {part["first_id"]}"""
+    mine = f"""SELECT * FROM dataflow_nodes
+        WHERE rank IS NOT DISTINCT FROM {literal(part["rank"])} AND node_id >= {part["first_id"]}"""
     parents = f"SELECT node_id FROM mine WHERE name IN {literal(sorted(opened))}"
     chosen = f"""WITH mine AS ({mine}) FROM mine
         WHERE {part["is_xla"]} OR (top_level OR parent_id IN ({parents}))
@@ -58,7 +57,7 @@ def load(tables: Tables, part: Row, opened: frozenset[str]) -> list[Node]:
             AND (phase IS DISTINCT FROM 'optimizer' OR {part["optimizer_multiplies"]})
         ORDER BY node_id LIMIT {MAX_NODES}"""
     nodes: dict[int, Node] = {}
-    for row in tables.rows(chosen):
+    for row in rows_of(tables, part["trace_id"], chosen):
         parent = nodes.get(row["parent_id"])
         if parent or row["top_level"]:
             node = nodes[row["node_id"]] = Node(row, row["name"], parent)
@@ -70,21 +69,23 @@ def load(tables: Tables, part: Row, opened: frozenset[str]) -> list[Node]:
     # What is read beyond the limit, or is still alive after the next step, is in use.
     nodes[-1] = Node(dict.fromkeys(nodes[last_id].row), "result", None)
     conjugates = [-1, *(n for n, node in nodes.items() if node.name in CONJUGATES)]
-    for use in tables.rows(
-        f"""WITH uses AS (FROM dataflow_uses WHERE {trace}), loaded AS (
-            FROM uses WHERE node_id IN (SELECT unnest({literal(list(nodes))})))
+    for use in rows_of(
+        tables,
+        part["trace_id"],
+        f"""WITH loaded AS (
+            FROM dataflow_uses WHERE node_id IN (SELECT unnest({literal(list(nodes))})))
         FROM loaded
         WHERE access IN ('read', 'write') OR access = 'unread' AND node_id IN {literal(conjugates)}
         UNION ALL
-        SELECT DISTINCT ON (storage_id, version) * REPLACE (-1 AS node_id) FROM uses
+        SELECT DISTINCT ON (storage_id, version) * REPLACE (-1 AS node_id) FROM dataflow_uses
         WHERE {len(nodes) > MAX_NODES // 2} AND node_id > {last_id} AND access = 'read'
             AND node_id IN (SELECT node_id FROM ({mine}) WHERE top_level)
             AND storage_id IN (SELECT storage_id FROM loaded)
         UNION ALL
         SELECT * REPLACE (-1 AS node_id, 'read' AS access) FROM loaded
         WHERE {part["steps"] > 1} AND creates AND storage_id IN (SELECT storage_id FROM tensors
-            WHERE {trace} AND born_ns IS NOT NULL AND freed_ns IS NULL)
-        ORDER BY node_id, position, item"""
+            WHERE born_ns IS NOT NULL AND freed_ns IS NULL)
+        ORDER BY node_id, position, item""",
     ):
         node = nodes[use["node_id"]]
         node.devices.add(use["device"])

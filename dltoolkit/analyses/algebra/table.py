@@ -20,7 +20,7 @@ from dltoolkit.analyses.algebra.patterns import (
 )
 from dltoolkit.analyses.algebra.rewrite import KEPT, Rewrite, arithmetic
 from dltoolkit.analyses.algebra.views import View
-from dltoolkit.analyses.base import Tables
+from dltoolkit.analyses.base import Tables, rows_of
 from dltoolkit.database import Row, literal
 from dltoolkit.findings import Source
 from dltoolkit.schema.columns import SOURCE
@@ -148,10 +148,8 @@ def _legend(rewrite: Rewrite) -> str:
 
 
 def _lines(tables: Tables, trace_id: str) -> Callable[[Source], str | None]:
-    saved = tables.scalar(
-        f"SELECT metadata -> '$.recording.lines' FROM traces WHERE trace_id = {literal(trace_id)}"
-    )
-    files = json.loads(saved or "{}")
+    select = "SELECT metadata -> '$.recording.lines' AS lines FROM traces"
+    files = json.loads(rows_of(tables, trace_id, select)[0]["lines"] or "{}")
 
     def text(source: Source) -> str | None:
         lines = files.get(source.file) if isinstance(files, dict) else None
@@ -166,16 +164,16 @@ def _runs_per_step(tables: Tables, part: Row) -> dict[int, float]:
     side, each counts only for its share of the time in which any was running."""
     trace, rank = literal(part["trace_id"]), literal(part["rank"])
     mine = f"trace_id = {trace} AND rank IS NOT DISTINCT FROM {rank}"
-    rows = tables.rows(
+    rows = rows_of(
+        tables,
+        part["trace_id"],
         f"""WITH steady AS (FROM windows WHERE {mine} AND role = 'steady'), calls AS (
             SELECT node_id, time_ns, name, e.start_ns, e.dur_ns
             FROM dataflow_calls c
             JOIN (SELECT node_id, time_ns, name FROM dataflow_nodes WHERE {mine})
                 USING (node_id)
-            JOIN (SELECT event_id, start_ns, dur_ns FROM events
-                WHERE trace_id = {trace}) e USING (event_id)
+            JOIN (SELECT event_id, start_ns, dur_ns FROM events) e USING (event_id)
             SEMI JOIN steady s ON s.step IS NOT DISTINCT FROM c.step
-            WHERE c.trace_id = {trace}
         ), overlap AS (
             SELECT coalesce(sum(greatest(start_ns + dur_ns - greatest(start_ns, before_ns), 0))
                 / nullif(sum(dur_ns), 0), 1) AS alone
@@ -185,6 +183,6 @@ def _runs_per_step(tables: Tables, part: Row) -> dict[int, float]:
         )
         SELECT node_id, sum(dur_ns) / nullif(any_value(time_ns), 0) * (FROM overlap)
             / (SELECT count(*) FROM steady) AS runs
-        FROM calls GROUP BY node_id"""
+        FROM calls GROUP BY node_id""",
     )
     return defaultdict(float, {row["node_id"]: row["runs"] or 0 for row in rows})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from dltoolkit.analyses.base import Tables
+from dltoolkit.analyses.base import Tables, rows_of
 from dltoolkit.analyses.movement.case import Call, Case
 from dltoolkit.findings import Source, source_of
 
@@ -18,29 +18,29 @@ _TOP = "(FROM dataflow_nodes WHERE top_level AND region IS NULL)"
 # An operator that autograd goes back through is needed, even if nothing reads its result.
 _NODES = f"""
 WITH timed AS (
-    SELECT trace_id, node_id, list((event_id, step)) AS timed FROM dataflow_calls
-    SEMI JOIN {_TOP} USING (trace_id, node_id) GROUP BY ALL
+    SELECT node_id, list((event_id, step)) AS timed FROM dataflow_calls
+    SEMI JOIN {_TOP} USING (node_id) GROUP BY ALL
 ), placed AS (
-    SELECT trace_id, top_id, c.event_id, n.step, top_level
-    FROM dataflow_nodes n JOIN dataflow_calls c USING (trace_id, node_id) WHERE region IS NULL
+    SELECT top_id, c.event_id, n.step, top_level
+    FROM dataflow_nodes n JOIN dataflow_calls c USING (node_id) WHERE region IS NULL
 ), links AS (
-    SELECT o.trace_id, f.top_id AS node_id, list(DISTINCT b.top_id) FILTER (b.top_level) AS backward
-    FROM ops o JOIN placed f ON f.trace_id = o.trace_id AND f.event_id = o.forward_id
-    LEFT JOIN placed b ON b.trace_id = o.trace_id AND b.event_id = o.event_id
+    SELECT f.top_id AS node_id, list(DISTINCT b.top_id) FILTER (b.top_level) AS backward
+    FROM ops o JOIN placed f ON f.event_id = o.forward_id
+    LEFT JOIN placed b ON b.event_id = o.event_id
         AND b.step IS NOT DISTINCT FROM f.step
     GROUP BY ALL)
-SELECT trace_id, rank, node_id, name, step, phase, opaque OR compiled AS opaque, compiled, time_ns,
+SELECT rank, node_id, name, step, phase, opaque OR compiled AS opaque, compiled, time_ns,
     source_file, source_line, source_function, source_exact, timed, backward,
     try_cast(arguments ->> 'exponent' AS DOUBLE) AS exponent,
     links.node_id IS NOT NULL AS differentiated
-FROM {_TOP} LEFT JOIN timed USING (trace_id, node_id) LEFT JOIN links USING (trace_id, node_id)
-ORDER BY trace_id, node_id"""
+FROM {_TOP} LEFT JOIN timed USING (node_id) LEFT JOIN links USING (node_id)
+ORDER BY node_id"""
 
 _USES = f"""
-SELECT trace_id, node_id, access = 'write' AS writes, storage_id, version, creates, shape, strides,
+SELECT node_id, access = 'write' AS writes, storage_id, version, creates, shape, strides,
     storage_offset, dtype, device, bytes
-FROM dataflow_uses SEMI JOIN {_TOP} USING (trace_id, node_id) WHERE access IN ('read', 'write')
-ORDER BY trace_id, node_id, position, item"""
+FROM dataflow_uses SEMI JOIN {_TOP} USING (node_id) WHERE access IN ('read', 'write')
+ORDER BY node_id, position, item"""
 
 
 class Use(NamedTuple):
@@ -124,12 +124,11 @@ class Graph:
         return Case(self.trace_id, self.rank, kind, site.source, subject, names, calls)
 
 
-def load(tables: Tables) -> list[Graph]:
-    graphs: dict[str, Graph] = {}
-    for row in tables.rows(_NODES):
-        if row["trace_id"] not in graphs:
-            graphs[row["trace_id"]] = Graph(row["trace_id"], row["rank"])
-        graphs[row["trace_id"]].nodes[row["node_id"]] = Node(
+def load(tables: Tables, trace_id: str) -> Graph:
+    rows = rows_of(tables, trace_id, _NODES)
+    graph = Graph(trace_id, rows[0]["rank"])
+    for row in rows:
+        graph.nodes[row["node_id"]] = Node(
             row["node_id"],
             row["name"],
             row["step"],
@@ -143,12 +142,11 @@ def load(tables: Tables) -> list[Graph]:
             row["backward"] or [],
             row["exponent"],
         )
-    for row in tables.rows(_USES):
-        trace_id, node_id, writes, *columns = row.values()
-        graph, use = graphs[trace_id], Use(*columns)
-        node = graph.nodes[node_id]
+    for row in rows_of(tables, trace_id, _USES):
+        node_id, writes, *columns = row.values()
+        node, use = graph.nodes[node_id], Use(*columns)
         graph.last_version[use.storage] = max(use.version, graph.last_version.get(use.storage, 0))
         (node.writes if writes else node.reads).append(use)
         if not writes and node not in graph.readers[use.value][-1:]:
             graph.readers[use.value].append(node)
-    return list(graphs.values())
+    return graph

@@ -9,7 +9,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from dltoolkit.analyses.base import Tables
+from dltoolkit.analyses.base import Tables, rows_of
 from dltoolkit.analyses.movement.case import Call, Case
 from dltoolkit.database import Row, literal
 from dltoolkit.findings import Source, source_of
@@ -53,11 +53,11 @@ QUALIFY row_number() OVER (PARTITION BY trace_id ORDER BY start_ns) <= {MAX_CALL
 ORDER BY trace_id, d.rank, start_ns"""
 
 
-def find(tables: Tables) -> Iterator[Case]:
+def find(tables: Tables, trace_id: str) -> Iterator[Case]:
     def key(row: Row) -> tuple[object, ...]:
         return row["trace_id"], row["rank"], row["step"], row["alone"] and bool(row["writes"])
 
-    for (*_, alone), calls in itertools.groupby(tables.rows(_CALLS), key):
+    for (*_, alone), calls in itertools.groupby(rows_of(tables, trace_id, _CALLS), key):
         if alone and len(row := list(calls)) >= MIN_LENGTH:
             yield _case(row)
 

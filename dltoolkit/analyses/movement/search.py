@@ -1,52 +1,58 @@
 """Run each search for avoidable work that the traces have evidence for."""
 
-from dltoolkit.analyses.base import Tables
+from collections.abc import Iterator
+
+from dltoolkit.analyses.base import Tables, rows_of
 from dltoolkit.analyses.movement import timeline
 from dltoolkit.analyses.movement.case import Case
 from dltoolkit.database import Row
 
 _EVIDENCE = f"""
 SELECT * FROM ({timeline.ANY}), (
-    SELECT bool_or(region IS NULL) AS operators,
-        count(*) FILTER (name = 'result' AND top_level) > 1 AS programs FROM dataflow_nodes)"""
+    SELECT list(trace_id) FILTER (has_operators) AS operators,
+        list(trace_id) FILTER (results > 1) AS programs
+    FROM (SELECT trace_id, bool_or(region IS NULL AND top_level) AS has_operators,
+        count(*) FILTER (name = 'result' AND top_level) AS results
+        FROM dataflow_nodes GROUP BY ALL))"""
 
 _FREED = """
-SELECT trace_id, list((storage_id, freed_step)) AS freed FROM tensors
-WHERE storage_id IS NOT NULL AND freed_ns IS NOT NULL GROUP BY trace_id"""
+SELECT storage_id, freed_step FROM tensors WHERE storage_id IS NOT NULL AND freed_ns IS NOT NULL"""
 
 
 def evidence(tables: Tables) -> Row:
+    """`operators` and `programs` list the traces with such a graph, or are None."""
     return tables.rows(_EVIDENCE)[0]
 
 
-def cases(tables: Tables) -> list[Case]:
+def cases(tables: Tables) -> Iterator[list[Case]]:
+    """Each list has all of a trace's cases of some kinds. Only one graph is in memory at a time."""
     has = tables.shared(evidence)
-    found = _in_graphs(tables) if has["operators"] else []
-    if has["programs"]:
+    known = set()
+    for trace_id in has["operators"] or ():
+        yield (found := _in_graph(tables, trace_id))
+        if any(case.kind == "transfer undone" for case in found):
+            known.add(trace_id)
+    for trace_id in has["programs"] or ():
         from dltoolkit.analyses.movement import programs
 
-        found += programs.find(tables)
+        yield list(programs.find(tables, trace_id))
     if has["reorders"]:
-        found += timeline.reorders(tables)
+        yield list(timeline.reorders(tables))
     if has["downloads"]:
-        known = {case.trace_id for case in found if case.kind == "transfer undone"}
-        found += timeline.round_trips(tables, known)
-    return found
+        yield list(timeline.round_trips(tables, known))
 
 
-def _in_graphs(tables: Tables) -> list[Case]:
+def _in_graph(tables: Tables, trace_id: str) -> list[Case]:
     """A call belongs to the first search that finds it: removing it is better than fusing it."""
     from dltoolkit.analyses.movement import chains, conversions, unused
     from dltoolkit.analyses.movement.graph import load
 
-    freed = {row["trace_id"]: dict(row["freed"]) for row in tables.rows(_FREED)}
-    found: list[Case] = []
-    for graph in load(tables):
-        removed = list(unused.find(graph, freed.get(graph.trace_id, {})))
-        taken = _calls(removed)
-        removed += (case for case in conversions.find(graph) if taken.isdisjoint(_calls([case])))
-        found += [*removed, *chains.find(graph, _calls(removed))]
-    return found
+    graph = load(tables, trace_id)
+    freed = {row["storage_id"]: row["freed_step"] for row in rows_of(tables, trace_id, _FREED)}
+    removed = list(unused.find(graph, freed))
+    taken = _calls(removed)
+    removed += (case for case in conversions.find(graph) if taken.isdisjoint(_calls([case])))
+    return [*removed, *chains.find(graph, _calls(removed))]
 
 
 def _calls(found: list[Case]) -> set[int]:

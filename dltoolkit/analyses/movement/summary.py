@@ -1,13 +1,19 @@
 """Sum the cases of avoidable work by kind and line, for the median steady step."""
 
 import statistics
+from array import array
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.movement import search
 from dltoolkit.analyses.movement.case import Call, Case
 from dltoolkit.database import Row
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 MAX_OPERATORS = 40
 
@@ -22,27 +28,34 @@ WHERE role = 'steady'"""
 @dataclass(frozen=True)
 class Site:
     row: Row  # Of `avoidable_work`.
-    calls: list[Call]
+    event_ids: Sequence[int]  # Its calls, which are millions in a run of many ranks.
+    remains: Sequence[float]
 
 
 def sites(tables: Tables) -> list[Site]:
-    if not (cases := search.cases(tables)):
-        return []
-    windows: dict[object, list[Row]] = defaultdict(list)
-    for window in tables.rows(_STEPS):
-        windows[window["trace_id"], window["rank"]].append(window)
-    groups: dict[object, list[Case]] = defaultdict(list)
-    for case in cases:
-        groups[case.trace_id, case.rank, case.kind, case.source].append(case)
-    summed = (_site(group, windows[group[0].trace_id, group[0].rank]) for group in groups.values())
-    found = sorted(filter(None, summed), key=_order)
+    found = []
+    for cases in search.cases(tables):
+        groups: dict[object, list[Case]] = defaultdict(list)
+        for case in cases:
+            groups[case.trace_id, case.rank, case.kind, case.source].append(case)
+        for group in groups.values():
+            if site := _site(group, tables.shared(_windows)[group[0].trace_id, group[0].rank]):
+                found.append(site)
+    found.sort(key=_order)
     for number, site in enumerate(found):
         site.row["case_id"] = number
     return found
 
 
+def _windows(tables: Tables) -> dict[object, list[Row]]:
+    windows: dict[object, list[Row]] = defaultdict(list)
+    for window in tables.rows(_STEPS):
+        windows[window["trace_id"], window["rank"]].append(window)
+    return windows
+
+
 def _order(site: Site) -> tuple[int, str, int]:
-    return -site.row["saving_ns"], site.row["trace_id"], min(call.event_id for call in site.calls)
+    return -site.row["saving_ns"], site.row["trace_id"], min(site.event_ids)
 
 
 def _site(cases: list[Case], windows: list[Row]) -> Site | None:
@@ -75,7 +88,9 @@ def _site(cases: list[Case], windows: list[Row]) -> Site | None:
     }
     for name in ("file", "line", "function", "exact"):
         row[f"source_{name}"] = main.source and getattr(main.source, name)
-    return Site(row, calls)
+    return Site(
+        row, array("q", [c.event_id for c in calls]), array("d", [c.remains for c in calls])
+    )
 
 
 def _saving(calls: list[Call]) -> float:
@@ -86,10 +101,20 @@ def work(tables: Tables) -> list[Row]:
     return [site.row for site in tables.shared(sites)]
 
 
-def calls(tables: Tables) -> list[Row]:
-    return [
-        {name: site.row[name] for name in ("case_id", "trace_id")}
-        | {"event_id": call.event_id, "remains": call.remains}
-        for site in tables.shared(sites)
-        for call in site.calls
-    ]
+def calls(tables: Tables) -> "pa.Table | list[Row]":
+    import numpy as np
+    import pyarrow as pa
+
+    from dltoolkit.arrays import coded, strings, to_arrow
+
+    if not (found := tables.shared(sites)):
+        return []
+    case_ids = np.repeat(np.arange(len(found)), [len(site.event_ids) for site in found])
+    return pa.table(
+        {
+            "case_id": to_arrow(case_ids),
+            "trace_id": coded(case_ids, strings([site.row["trace_id"] for site in found])),
+            "event_id": to_arrow(np.concatenate([site.event_ids for site in found])),
+            "remains": to_arrow(np.concatenate([site.remains for site in found])),
+        }
+    )

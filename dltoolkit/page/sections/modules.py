@@ -19,6 +19,7 @@ SMALLEST_SHARE = 1 / 2000
 MAX_DEPTH = 10
 MAX_ALIKE = 6
 MAX_BLOCKS = 3000
+MAX_PARTS = 20_000  # The operators of any further ones are too small to draw.
 
 _OPERATOR, _UNKNOWN = "operator", "no phase"
 _FILLS = {"forward": palette.BLUE, "backward": palette.ORANGE, "optimizer": palette.GREEN}
@@ -27,6 +28,9 @@ _FILLS |= {"input": palette.PINK, _UNKNOWN: palette.GREY, _OPERATOR: "#cfd4dc"}
 _WORK = """SELECT phase, module, {op} AS op, (sum({time}) / {steps})::BIGINT AS per_step_ns
 FROM {table} x {steady}
 WHERE phase IS DISTINCT FROM 'compile' GROUP BY ALL HAVING per_step_ns > 0"""
+_LARGEST = f"""SELECT phase, module, op, sum(per_step_ns)::BIGINT AS per_step_ns FROM (
+    SELECT * REPLACE (if(row_number() OVER (ORDER BY per_step_ns DESC, op) > {MAX_PARTS}, NULL, op)
+        AS op) FROM ({{}})) GROUP BY ALL"""
 
 # PyTorch's profiler calls a module `Linear_3`, so only its calls show what it is inside.
 _CALLS = """
@@ -49,7 +53,7 @@ def build(view: View) -> Content:
     else:
         how = {"op": "name", "time": "self_ns", "table": "ops"}
     select = _WORK.format(steady=STEADY, steps=DEVICE_STEPS if view.on_device else STEPS, **how)
-    if not (rows := view.rows(select)):
+    if not (rows := view.rows(_LARGEST.format(select))):
         raise NothingToShowError("No operators were recorded. Record with `dltoolkit record`.")
     has_modules = any(row["module"] for row in rows)
     nesting = _nesting(view) if has_modules else {}
@@ -64,7 +68,7 @@ def build(view: View) -> Content:
         node = root
         node.ns += row["per_step_ns"]
         keys = [(False, folded.get(name, name)) for name in (phase, *path)]
-        for key in [*keys, (True, brief(row["op"] or ""))]:
+        for key in [*keys, (True, brief(row["op"] or "others"))]:
             node = node.children.setdefault(key, _Node())
             node.ns += row["per_step_ns"]
         for depth in range(len(path)):
