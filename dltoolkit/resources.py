@@ -120,9 +120,14 @@ class Resources:
         return int(self._usable_bytes * DATABASE_SHARE)
 
     @property
+    def own_bytes(self) -> int:
+        """The part for arrays and objects."""
+        return self._usable_bytes - self.memory_bytes
+
+    @property
     def linked_events(self) -> int:
         """How many events linking may hold at once."""
-        return (self._usable_bytes - self.memory_bytes) // BYTES_PER_LINKED_EVENT
+        return self.own_bytes // BYTES_PER_LINKED_EVENT
 
     def at_once(self, jobs: int) -> int:
         """How many of these jobs can run side by side in this process."""

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from dltoolkit.database import literal
 from dltoolkit.findings import Finding
 from dltoolkit.rules.base import MissingEvidenceError, needs_device, rule
 from dltoolkit.rules.shared import modelled
@@ -12,7 +13,7 @@ MIN_PAYS_AT = 0.5  # The estimate is no better than a factor of two.
 
 _WORK = "SELECT rank, kernels_per_step, work_ns FROM steady_work WHERE kernels_per_step > 0"
 _EVIDENCE = "FROM break_even ORDER BY pays_at NULLS LAST, rank"  # The rank with most work.
-_SITES = """FROM op_sites WHERE flops IS NOT NULL
+_SITES = """FROM op_sites WHERE flops IS NOT NULL AND rank IS NOT DISTINCT FROM {}
 ORDER BY op_class IN ('product', 'convolution', 'attention') DESC, per_step_ns DESC"""
 
 
@@ -51,7 +52,7 @@ def gpu_underused(subject: Subject) -> Iterator[Finding]:
     evidence = ranks[0]
     if not (pays_at := evidence["pays_at"]) or pays_at < MIN_PAYS_AT:
         return
-    sites = subject.catalog.rows(_SITES)
+    sites = subject.catalog.rows(_SITES.format(literal(evidence["rank"])))
     detail = (
         f"{count(evidence['kernels_per_step'], 'kernel')} {subject.a_step}, such as "
         f"{modelled.describe(sites[0])}, cost {duration(evidence['gpu_ns'])} to launch and run. "

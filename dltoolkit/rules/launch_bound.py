@@ -78,7 +78,7 @@ def launch_bound(subject: Subject) -> Iterator[Finding]:
             f"{_whose(subject, worst)}."
         )
     else:
-        tiny = sum(site["pieces_per_step"] for site in sites if site["top_op"])
+        tiny = sum(site["pieces_per_step"] for site in sites if site["top_op"] is not None)
         if tiny < MIN_TINY_OPS:
             return
         title = "Many tiny operators cost more to call than to compute"

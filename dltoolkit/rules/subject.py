@@ -12,6 +12,13 @@ from dltoolkit.database import Row, literal
 from dltoolkit.findings import Finding, Source, source_of
 
 GUILTY_RATIO = 2
+MAX_SITES = 5000
+
+_FOLDED = """SELECT * EXCLUDE (per_step_ns, pieces_per_step, longest_ns),
+    sum(per_step_ns)::BIGINT AS per_step_ns, sum(pieces_per_step) AS pieces_per_step,
+    max(longest_ns) AS longest_ns
+FROM (SELECT * REPLACE (left(name, 0) AS name, left(top_op, 0) AS top_op) FROM ({}))
+GROUP BY ALL ORDER BY ALL"""
 RECORD = "Use `dltoolkit record`"
 
 # JAX may load its data with TensorFlow, so its own signs come first.
@@ -197,18 +204,25 @@ class Subject:
         )
 
     def sites(self, rank: int | None, *causes: str) -> list[Row]:
-        """The rows of `cost_sites` for these causes, the costliest first."""
-        return self.catalog.rows(
-            f"FROM cost_sites WHERE cause IN {literal(causes)} "
-            f"AND rank IS NOT DISTINCT FROM {literal(rank)} ORDER BY per_step_ns DESC"
+        """The rows of `cost_sites` for these causes, the costliest first.
+
+        Those after `MAX_SITES` are summed by place, with "" for their names.
+        """
+        select = (
+            f"FROM cost_sites WHERE cause IN {literal(causes)} AND rank IS NOT DISTINCT FROM "
+            f"{literal(rank)} ORDER BY per_step_ns DESC, COLUMNS(*)"
         )
+        sites = self.catalog.rows(f"{select} LIMIT {MAX_SITES}")
+        if len(sites) == MAX_SITES:
+            sites += self.catalog.rows(_FOLDED.format(f"{select} OFFSET {MAX_SITES}"))
+        return sites
 
 
 def totals(sites: list[Row], column: str, weight: str = "per_step_ns") -> dict[str, int]:
     """The sites' time by the values of a column, the largest first."""
     sums: dict[str, int] = {}
     for site in sites:
-        if site[column] is not None:
+        if site[column]:
             sums[site[column]] = sums.get(site[column], 0) + site[weight]
     return dict(sorted(sums.items(), key=lambda item: -item[1]))
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from dltoolkit.analyses.replay.changes import Change, Network, Without
-from dltoolkit.analyses.replay.replay import THOROUGH, Replay
+from dltoolkit.analyses.replay.replay import Replay
 from dltoolkit.analyses.replay.sample import WithheldError
 from dltoolkit.catalog import Catalog
 from dltoolkit.report import causes
@@ -23,7 +23,7 @@ def predict(catalog: Catalog, request: Request) -> Prediction:
     run = catalog.runs[0]
     asked = Prediction(name=run.manifest.name, changes=list(wishes), warnings=catalog.warnings())
     try:
-        replay = Replay(catalog, run.run_id, THOROUGH)
+        replay = Replay(catalog, run.run_id)
     except WithheldError as why:
         return replace(asked, withheld=str(why))
     sample = replay.sample

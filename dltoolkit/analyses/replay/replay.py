@@ -15,7 +15,7 @@ from dltoolkit.wording import percent
 
 MOST_ERROR = 0.05
 LONGEST_LAP = 3  # In steps as the report times them.
-QUICK, THOROUGH = 120_000, 2_000_000  # The largest step, as `sample.BUDGET` counts.
+QUICK = 120_000  # The largest step that a report waits for, as `sample.BUDGET` counts.
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Gain:
 class Replay:
     """Raises `WithheldError` if the run has no graph."""
 
-    def __init__(self, tables: Tables, run_id: str, limit: int) -> None:
+    def __init__(self, tables: Tables, run_id: str, limit: int | None = None) -> None:
         self.tables = tables
         self.sample = sample.choose(tables, run_id, limit)
         self.graph = build(self.sample, records.read(tables, self.sample))

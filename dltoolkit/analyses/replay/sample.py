@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from dltoolkit.analyses.base import Tables
 from dltoolkit.database import Row, from_rows, literal
+from dltoolkit.resources import Resources
 
 BUDGET = 30_000  # Device events in a sample. Host spans are cheaper, and count a quarter.
+EVENT_BYTES = 900  # What a graph and its critical path take for each of those.
 RANK_SIZE = 300  # What a rank's graph costs to set up, in those events.
 MOST_STEPS = 32
 SLOW_RATIO = 1.15
@@ -89,7 +91,7 @@ class Sample:
             AND {start} < to_ns AND {end} > from_ns AND e.rank IS NOT DISTINCT FROM l.rank"""
 
 
-def choose(tables: Tables, run_id: str, limit: int) -> Sample:
+def choose(tables: Tables, run_id: str, limit: int | None) -> Sample:
     """`limit` is the size of the largest step that is worth the time."""
     windows = tables.rows(_WINDOWS.format(literal(run_id)))
     if not windows:
@@ -101,8 +103,11 @@ def choose(tables: Tables, run_id: str, limit: int) -> Sample:
         raise WithheldError("the trace does not say which call launched the device's work")
     steps = _common_steps(windows)
     size = sum(window["size"] for window in steps[0])
-    if size + RANK_SIZE * len(steps[0]) > limit:
+    whole = size + RANK_SIZE * len(steps[0])
+    if limit and whole > limit:
         raise WithheldError("one step of all ranks has too many events")
+    if whole * EVENT_BYTES > Resources().own_bytes:
+        raise WithheldError("one step of all ranks has too many events for this --memory-limit")
     blocks = _blocks(steps, max(1, min(MOST_STEPS, int(BUDGET / max(size, 1)))))
     lanes = [
         Lane(

@@ -9,7 +9,7 @@ from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.replay import critical, records
 from dltoolkit.analyses.replay.columns import Array, Columns
 from dltoolkit.analyses.replay.engine import recorded
-from dltoolkit.analyses.replay.replay import THOROUGH, Replay
+from dltoolkit.analyses.replay.replay import Replay
 from dltoolkit.analyses.replay.sample import WithheldError
 from dltoolkit.arrays import NONE, to_arrow
 from dltoolkit.database import Row, literal
@@ -22,7 +22,7 @@ def _replays(tables: Tables) -> dict[str, Replay | WithheldError]:
     replays: dict[str, Replay | WithheldError] = {}
     for row in tables.rows("SELECT DISTINCT run_id FROM traces ORDER BY ALL"):
         try:
-            replays[row["run_id"]] = Replay(tables, row["run_id"], THOROUGH)
+            replays[row["run_id"]] = Replay(tables, row["run_id"])
         except WithheldError as why:
             replays[row["run_id"]] = why
     return replays

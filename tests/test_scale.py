@@ -1,0 +1,76 @@
+"""What bounds time and memory on runs with many ranks, names or events. Work is counted."""
+
+import runpy
+
+import pytest
+from support import ROOT, US, event, kernel, launch, write_trace
+
+import dltoolkit
+from dltoolkit.analyses.base import rows_of
+from dltoolkit.catalog import Catalog, names_in
+from dltoolkit.rules import subject
+from dltoolkit.store import read_runs
+from dltoolkit.wording import ranges
+
+
+def launches(path, count, **header):
+    """Operator n takes 10 + n µs, and launches a kernel of 1 µs."""
+    events, now = [], 0
+    for n in range(count):
+        events += [event("cpu_op", f"aten::op{n}", now, 10 + n), launch(now + 1, n + 1)]
+        events.append(kernel("k", now + 4, 1, n + 1))
+        now += 10 + n
+    return write_trace(
+        path, [*events, event("user_annotation", "ProfilerStep#0", 0, now)], **header
+    )
+
+
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory):
+    """One rank, copied as the benchmark does."""
+    folder = tmp_path_factory.mktemp("scale")
+    trace = launches(folder / "trace.json", 20, distributedInfo={"rank": 0, "world_size": 1})
+    runpy.run_path(str(ROOT / "benchmarks/spread.py"))["spread"](trace, folder / "ranks", 2)
+    dltoolkit.ingest_into(folder / "ranks", folder / "store")
+    return folder / "store"
+
+
+@pytest.fixture
+def catalog(two_ranks):
+    catalog = Catalog(read_runs(two_ranks))
+    yield catalog
+    catalog.close()
+
+
+def test_a_query_on_one_trace_sees_no_other(catalog):
+    traces = catalog.rows("SELECT trace_id, rank, world_size FROM traces ORDER BY rank")
+    assert [(trace["rank"], trace["world_size"]) for trace in traces] == [(0, 2), (1, 2)]
+    count = (
+        "SELECT list(DISTINCT o.rank) AS ranks, count(*) AS n FROM ops o JOIN steps USING (step)"
+    )
+    for select in (count, f"\nWITH counted AS ({count}) FROM counted"):
+        assert rows_of(catalog, traces[1]["trace_id"], select) == [{"ranks": [1], "n": 20}]
+
+
+def test_the_folders_of_a_file_name_no_table():
+    """`runs` would analyze each run of a store."""
+    assert {"runs", "ops"} & names_in("FROM 'store/runs/a.parquet' JOIN ops") == {"ops"}
+
+
+def test_the_cheapest_sites_are_summed_without_their_names(catalog, monkeypatch):
+    monkeypatch.setattr(subject, "MAX_SITES", 3)
+    sites = subject.Subject(catalog).sites(1, "launch")
+    assert list(subject.totals(sites, "top_op")) == ["aten::op19", "aten::op18", "aten::op17"]
+    assert len(sites) == 4
+    assert sum(site["per_step_ns"] for site in sites) == sum(range(9, 29)) * US
+
+
+def test_a_replay_that_would_pass_the_memory_limit_is_withheld(two_ranks, monkeypatch):
+    monkeypatch.setattr("dltoolkit.analyses.replay.sample.EVENT_BYTES", 10**8)
+    with dltoolkit.open(two_ranks) as run:
+        assert "--memory-limit" in run.sql("SELECT withheld FROM replay_check").item()
+
+
+def test_a_long_list_of_ranks_is_cut():
+    assert ranges(list(range(7, 256, 8))) == "7, 15, 23, 31, 39, 47 and 26 more"
+    assert ranges([0, 1, 2, 5]) == "0-2, 5"
