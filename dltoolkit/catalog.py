@@ -40,12 +40,13 @@ STEADY = """SEMI JOIN windows w ON w.role = 'steady' AND w.trace_id = x.trace_id
         AND w.rank IS NOT DISTINCT FROM x.rank AND w.step IS NOT DISTINCT FROM x.step"""
 
 _ALIAS = re.compile(r"\b(as|by)\s+(runs|findings)\b")  # As tables, these analyze each run.
+_FILE = re.compile(r"'[^'\n]*\.parquet'")  # In a store, it is below the folder `runs`.
 _LISTING = {"show", "information_schema", "duckdb_tables", "duckdb_views", "duckdb_columns"}
 
 
 def names_in(sql: str) -> set[str]:
     """Every word of the SQL. A word that is no table costs nothing, so no parser is needed."""
-    return set(re.findall(r"\w+", _ALIAS.sub("", sql.lower())))
+    return set(re.findall(r"\w+", _ALIAS.sub("", _FILE.sub("", sql.lower()))))
 
 
 def lists_tables(sql: str) -> bool:
