@@ -35,6 +35,7 @@ class Formula:
     def __post_init__(self) -> None:
         self.machine = machine_of(self.root, self.graph.is_xla)
         self._scalars = (f"c{n}" if n > 1 else "c" for n in itertools.count(1))
+        self._named = (itertools.count(), itertools.count())  # Matrices and vectors.
         self.ops.append(self.root)
 
     def private(self, view: View, *kinds: Kind) -> Op | None:
@@ -126,9 +127,7 @@ class Formula:
     def name(self, view: View) -> str:
         if view not in self.operands:
             letters = "xyzuvw" if view.ndim < 2 else "ABCDEGHKLM"
-            turn, letter = divmod(
-                sum((v.ndim < 2) == (view.ndim < 2) for v in self.operands), len(letters)
-            )
+            turn, letter = divmod(next(self._named[view.ndim < 2]), len(letters))
             self.operands[view] = f"{letters[letter]}{turn + 1 if turn else ''}"
         return self.operands[view]
 

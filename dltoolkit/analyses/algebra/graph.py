@@ -6,6 +6,7 @@ Copies and casts are not in it: whoever reads a copy is shown reading the origin
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from dltoolkit.analyses.algebra.nodes import Node
@@ -45,6 +46,14 @@ class Op:
     @property
     def out(self) -> View:
         return self.outputs[0]
+
+    @cached_property
+    def views_of(self) -> dict[Value, list[View]]:
+        """Its inputs by value, once it is in the graph. A `stack` may have thousands."""
+        found: dict[Value, list[View]] = {}
+        for view in self.inputs:
+            found.setdefault(view.value, []).append(view)
+        return found
 
     @property
     def step(self) -> int | None:

@@ -67,9 +67,8 @@ def _with_sums(formula: Formula, whole: Term, part: Part, sums: list[Op]) -> tup
 def _reads(graph: Graph, op: Op, sums: list[Op], depth: int) -> dict[View, str] | None:
     """The views of its result that are needed, and by what. None if all of it may be."""
     found: dict[View, str] = {}
-    readers = graph.readers.get(op.out.value, [])
-    for reader in readers:
-        views = [view for view in reader.inputs if view.value == op.out.value]
+    for reader in dict.fromkeys(graph.readers.get(op.out.value, ())):
+        views = reader.views_of.get(op.out.value)
         if not views or (
             reader in graph.overwritten and graph.overwritten[reader].value == op.out.value
         ):
