@@ -11,9 +11,11 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+import msgspec
 
 from dltoolkit.errors import StoreError, reason
 from dltoolkit.schema import FORMAT_VERSION, TABLES
@@ -101,8 +103,10 @@ def read_run(folder: Path) -> StoredRun:
 
 
 def _read_manifest(folder: Path) -> Manifest:
-    values = json.loads((folder / MANIFEST).read_bytes())
-    return Manifest(**{f.name: values[f.name] for f in fields(Manifest) if f.name in values})
+    try:  # Python's parser, since a path may not be UTF-8.
+        return msgspec.convert(json.loads((folder / MANIFEST).read_bytes()), Manifest)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from error
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

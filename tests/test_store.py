@@ -14,6 +14,7 @@ import dltoolkit
 from dltoolkit import cache
 from dltoolkit.ingest.writer import Writer
 from dltoolkit.schema import TABLES
+from dltoolkit.store import MANIFEST, Manifest, StoredRun, write_manifest
 
 SAMPLE = SAMPLES / "synthetic_gpu.json.gz"
 SECOND = 1_000_000
@@ -104,6 +105,15 @@ def test_newer_and_damaged_stores_are_refused(tmp_path):
     (tmp_path / "dltoolkit.json").write_text('{"format_version": 99}')
     with pytest.raises(dltoolkit.StoreError, match="version 99"):
         dltoolkit.open(tmp_path)
+
+
+def test_a_manifest_of_wrong_types_is_damage(tmp_path):
+    sound = Manifest("id", "\udcff.json", "source", [], ["trace"], [])
+    write_manifest(tmp_path, sound)
+    assert StoredRun(tmp_path, "id").manifest == sound
+    (tmp_path / MANIFEST).write_text(json.dumps(vars(sound) | {"trace_ids": 7}))
+    with pytest.raises(dltoolkit.StoreError, match="damaged"):
+        StoredRun(tmp_path, "id").files("ops")
 
 
 def test_ranks_and_cycles_are_one_run_and_other_files_are_passed_over(tmp_path):

@@ -83,7 +83,7 @@ def _some(groups, rng):
 
 
 def _share(places, rng):
-    return rng.choices(places, k=min(len(places), rng.choice([1, 1, 3, 30])))
+    return rng.choices(places, k=min(len(places), rng.choice([1, 1, 3, 30, 100])))
 
 
 @functools.lru_cache(256)

@@ -17,6 +17,10 @@ from xplane import xspace
 
 import dltoolkit
 from dltoolkit import database
+from dltoolkit.analyses.algebra.graph import Graph, Op
+from dltoolkit.analyses.algebra.nodes import Node
+from dltoolkit.analyses.algebra.views import View
+from dltoolkit.analyses.algebra.xla_masks import Masks
 from dltoolkit.catalog import Catalog
 from dltoolkit.costs.inductor_cpp import kernel_costs
 from dltoolkit.hlo import Program
@@ -158,6 +162,21 @@ def test_impossible_arrays_in_a_program(sizes):
     shape.tuple_shapes.add(element_type=11, dimensions=sizes)
     with pytest.raises(DecodeError):
         Program("jit_f", proto.SerializeToString())
+
+
+@pytest.mark.parametrize(("shape", "kind"), [((4, 4), "band"), ((4,), "other")])
+def test_a_mask_is_applied_only_to_an_array_of_its_shape(shape, kind):
+    def view(number, shape=(4, 4)):
+        return View((number, 0), shape, (4, 1)[-len(shape) :], 0, "float32", len(shape))
+
+    def op(name, inputs, output):
+        return Op("other", Node({"arguments": None, "phase": None}, name, None), inputs, output, {})
+
+    masks, mask, zeros = Masks(graph := Graph(True, None)), view(1), view(2)
+    graph.add(op("compare", [], [mask]))
+    masks.tests[mask.value], masks.numbers[zeros.value] = ("EQ", 0), 0
+    masks.apply(selection := op("select", [mask, view(3, shape), zeros], [view(4)]))
+    assert selection.kind == kind
 
 
 def test_impossible_times_and_sizes_count_nowhere(tmp_path):

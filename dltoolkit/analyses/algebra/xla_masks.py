@@ -36,7 +36,7 @@ class Masks:
             case "convert", [mask] if band := self._band(mask, True):
                 op.kind, op.band, op.inputs = "band", band, []
                 op.form = "eye" if band == (0, 0) else ""
-            case "select", [mask, first, second]:
+            case "select", [mask, first, second] if mask.shape == first.shape == second.shape:
                 for kept, dropped, holds in ((first, second, True), (second, first, False)):
                     if self.numbers.get(dropped.value) == 0 and (band := self._band(mask, holds)):
                         _keep(op, kept, band)
