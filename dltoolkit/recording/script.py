@@ -16,7 +16,9 @@ _HERE = os.path.dirname(__file__)
 
 def run(target: str, arguments: list[str], is_module: bool, compiler: Compiler | None) -> None:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        vars(main).update(__annotations__={})
     sys.argv[:] = ["-m" if is_module else target, *arguments]
     if not os.getenv("PYTHONSAFEPATH"):
         sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(target)))
@@ -24,7 +26,9 @@ def run(target: str, arguments: list[str], is_module: bool, compiler: Compiler |
         runpy._run_module_as_main(target)  # type: ignore[attr-defined]  # What `-m` calls.
         return
     file = os.path.join(os.getcwd(), target)
-    vars(main).update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
+    vars(main).update(__file__=file, __loader__=SourceFileLoader("__main__", file))
+    if sys.version_info < (3, 15):
+        vars(main).update(__cached__=None)
     source = Path(file).read_bytes()
     if compiler:
         code = compiler(source, file, Path(file).stem)

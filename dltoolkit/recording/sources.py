@@ -13,6 +13,8 @@ MAX_LINE_CHARACTERS = 200
 
 Place = tuple[str, int]
 
+# Asking may import a module, and files are judged while modules are being found.
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _INSTALLED = re.compile(r"[/\\]((site|dist)-packages[/\\]|torchinductor_)")
 _LOGGED = re.compile(r'File \\*"([^"\\]+)\\*", line (\d+)|(/[^\s"\\:]+\.py):(\d+)')
 
@@ -35,7 +37,7 @@ class UserFiles(dict[str, bool]):
             return True
         packages = (sys.modules.get(name) for name in ("dltoolkit", "torch", "jax"))
         folders = [os.path.dirname(p.__file__) for p in packages if p and p.__file__]
-        folders += [sysconfig.get_path("stdlib"), os.getenv("TORCHINDUCTOR_CACHE_DIR", "")]
+        folders += [_STANDARD_LIBRARY, os.getenv("TORCHINDUCTOR_CACHE_DIR", "")]
         inside = file.startswith(tuple(folder + os.sep for folder in folders if folder))
         return not inside and not _INSTALLED.search(file)
 

@@ -40,6 +40,8 @@ class TorchBackend:
         self._preparing = False
         self._foreign_trace: Path | None = None
         self._opening: _TorchSession | None = None
+        if not torch.profiler.kineto_available():
+            say("This PyTorch was built without Kineto, so lines, shapes and kernels are missing.")
         torch_private.hide_from_compiler(
             LineTracer.on_call, LineTracer.on_event, _TorchSession.on_collection
         )
@@ -215,7 +217,7 @@ class _TorchSession:
             self.with_graph.close()
             with _without_stderr():
                 observer.stop()
-            observer.unregister_callback()
+            torch_private.unregister(observer)
 
     def stop(self) -> None:
         if not self._started:

@@ -20,9 +20,10 @@ _CONSEQUENCES = {
     "_C._current_graph_task_id": "a step that ends inside the backward pass is not noticed",
     "_C._autograd._get_sequence_nr": "the line that keeps an autograd graph is not found",
     "_C._storage_Use_Count": "variables that are never read again are not found",
-    "_C._dynamo.eval_frame.set_code_exec_strategy": "torch.compile may look at the recorder's code",
-    "_C._dynamo.eval_frame._FrameExecStrategy": "torch.compile may look at the recorder's code",
-    "_C._dynamo.eval_frame._FrameAction": "torch.compile may look at the recorder's code",
+    "_C._dynamo.eval_frame.set_code_exec_strategy": "recording may add graph breaks",
+    "_C._dynamo.eval_frame._FrameExecStrategy": "recording may add graph breaks",
+    "_C._dynamo.eval_frame._FrameAction": "recording may add graph breaks",
+    "_dynamo.trace_rules.add": "torch.compile may fail on the recorder's code",
     "Tensor._reduce_ex_internal": "a tensor that is only saved may seem to be unread",
     "_dynamo.callback_handler": "compiling is slower while lines are recorded",
     "autograd._enable_record_function": "loader workers may collect events that nobody reads",
@@ -95,6 +96,15 @@ def hide_from_compiler(*functions: Callable[..., Any], callees: bool = True) -> 
         for function in functions:
             deeper = action.SKIP if callees else action.DEFAULT
             apply(function.__code__, strategy(action.SKIP, deeper))
+    else:
+        after_import("torch._dynamo", _hide_all_files)
+
+
+@functools.cache
+def _hide_all_files() -> None:
+    """Coarser, since a compiled function that calls one of our wrappers breaks its graph there."""
+    if skip := _find("_dynamo.trace_rules.add"):
+        skip(__package__)
 
 
 def around_compiles(before: Callable[..., None], after: Callable[..., None]) -> None:
@@ -123,6 +133,15 @@ def end_annotations() -> None:
             and getattr(found, "record", None) is not None
         ):
             found.__exit__(None, None, None)
+
+
+def unregister(observer: Any) -> None:
+    """In an older PyTorch the public way imports the compiler, even in the middle of its import."""
+    if hasattr(observer, "get_resources_dir"):
+        observer.unregister_callback()
+    else:
+        torch._C._profiler._remove_execution_trace_observer()
+        observer._registered = False
 
 
 def before_any_profiler(callback: Callable[[], None]) -> Undo:

@@ -38,7 +38,7 @@ def visit(browser, tmp_path):
         )
         page.set_default_timeout(90_000)
         page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda asked: asked.url == path.as_uri() or faults.append(asked.url))
         page.goto(path.as_uri())

@@ -233,11 +233,12 @@ def test_jax_ranks_and_a_named_step(run, tmp_path):
         x = jnp.ones(4)
         for _ in range(10):
             x = fast(x)
-        print(x[0], jax.vmap(copy.deepcopy(double))(x).shape, double.lower(x).compile()(x)[0])
+        doubled = double.lower(x).compile()(x)
+        print(int(x[0]), jax.vmap(copy.deepcopy(double))(x).shape, int(doubled[0]))
     """
     for rank in "01":
         done = run(source, "--step", "advance", env={"RANK": rank, "WORLD_SIZE": "2"})
-        assert done.stdout == f"{4**10:e} (4,) {2 * 4**10:e}\n", done.stderr
+        assert done.stdout == f"{4**10} (4,) {2 * 4**10}\n", done.stderr
     counts = "SELECT rank, count(*) FROM steps GROUP BY rank ORDER BY rank"
     assert select(tmp_path / "out", counts) == [(0, 5), (1, 5)]
 

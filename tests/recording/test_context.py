@@ -156,6 +156,13 @@ def test_without_the_private_marker_lines_still_come(tmp_path, monkeypatch, caps
     assert column(tmp_path, "source_line", "exp") == [line_of(step, "exp")]
 
 
+def test_a_build_without_kineto_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(torch.profiler, "kineto_available", lambda: False)
+    with dltoolkit.record(tmp_path, framework="torch"):
+        torch.ones(4).exp()
+    assert "built without Kineto" in capsys.readouterr().err
+
+
 def test_inside_another_profiler_nothing_is_recorded(tmp_path, capsys):
     with torch.profiler.profile() as profile, dltoolkit.record(tmp_path, framework="torch"):
         torch.ones(4).exp()
