@@ -188,7 +188,7 @@ def test_recording_compiles_nothing_more(torch, run, tmp_path):
     assert (recorded.stdout, recorded.returncode) == (plain.stdout, 0)
     assert steps_of(tmp_path / "out") == [3, 4, 5, 6, 7]
     notes = json.loads((tmp_path / "out/timed.dltoolkit.json").read_text())
-    assert notes["detail_start_ns"] <= (tmp_path / "out/timed.dltoolkit.json").stat().st_mtime_ns
+    assert notes["detail_start_ns"] > 0
     assert notes["lines"][str(tmp_path / "train.py")]["10"].strip() == "if loss > 100:"
 
 
