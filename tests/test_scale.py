@@ -3,7 +3,7 @@
 import runpy
 
 import pytest
-from support import ROOT, US, event, kernel, launch, write_trace
+from support import ROOT, US, event, kernel, launch, select, write_trace
 
 import dltoolkit
 from dltoolkit.analyses.base import rows_of
@@ -48,8 +48,8 @@ def test_a_query_on_one_trace_sees_no_other(catalog):
     count = (
         "SELECT list(DISTINCT o.rank) AS ranks, count(*) AS n FROM ops o JOIN steps USING (step)"
     )
-    for select in (count, f"\nWITH counted AS ({count}) FROM counted"):
-        assert rows_of(catalog, traces[1]["trace_id"], select) == [{"ranks": [1], "n": 20}]
+    for sql in (count, f"\nWITH counted AS ({count}) FROM counted"):
+        assert rows_of(catalog, traces[1]["trace_id"], sql) == [{"ranks": [1], "n": 20}]
 
 
 def test_the_folders_of_a_file_name_no_table():
@@ -74,3 +74,14 @@ def test_a_replay_that_would_pass_the_memory_limit_is_withheld(two_ranks, monkey
 def test_a_long_list_of_ranks_is_cut():
     assert ranges(list(range(7, 256, 8))) == "7, 15, 23, 31, 39, 47 and 26 more"
     assert ranges([0, 1, 2, 5]) == "0-2, 5"
+
+
+@pytest.mark.parametrize(("by_main", "workers"), [(0, 40), (400, 0)])
+def test_many_small_threads_drive_the_work_together(tmp_path, by_main, workers):
+    """Each of 40 threads launches one kernel."""
+    tids = [*range(2, 42), *[1] * by_main]
+    events = [event("user_annotation", "ProfilerStep#0", 0, 10 * len(tids))]
+    for n, tid in enumerate(tids):
+        events += [launch(10 * n, n + 1, tid=tid), kernel("k", 10 * n + 4, 1, n + 1)]
+    trace = write_trace(tmp_path / "trace.json", events)
+    assert select(trace, "SELECT count(*) FROM threads WHERE role = 'worker'") == [(workers,)]

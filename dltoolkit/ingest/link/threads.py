@@ -12,6 +12,7 @@ from dltoolkit.ingest.link.slices import DEVICE_KINDS, Slices
 ROLES = ("main", "worker")
 MAIN, WORKER = range(len(ROLES))
 WORKER_SHARE = 0.05
+POOL_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class Census:
         """For each track, its index in `ROLES`.
 
         A rank's main thread runs the loop. Workers run its backward pass, launch a fair share of
-        its kernels or, where there is no device, run a fair share of its operators.
+        its kernels or, where there is no device, run a fair share of its operators. Threads that
+        launch less count together: a pool has many, and `DataParallel` starts new ones each step.
         """
         markers, ops, nodes, launches, device_events, op_ns = self._counts
         roles = np.full(len(self.tracks), NONE)
@@ -73,6 +75,9 @@ class Census:
             mine = ranks == rank
             share = launches if device_events[mine].any() else op_ns
             roles[mine & ((nodes > 0) | (share > WORKER_SHARE * share[mine].sum()))] = WORKER
+            pool = mine & (roles == NONE) & (launches > 0)
+            if launches[pool].sum() > POOL_SHARE * launches[mine].sum():
+                roles[pool] = WORKER
             candidates = mine & (markers + ops + launches > 0)
             if candidates.any():
                 forward = (ops > 0) & (nodes == 0)
