@@ -57,7 +57,8 @@ def _last_stores(code: CodeType, offset: int) -> dict[str, int]:
         if instruction.offset >= offset:
             live.update(names)
         elif instruction.opname.startswith("STORE") and instruction.positions:
-            lines[names[0]] = instruction.positions.lineno or code.co_firstlineno
+            stored = names[: instruction.opname.count("STORE")]
+            lines |= dict.fromkeys(stored, instruction.positions.lineno or code.co_firstlineno)
     return {name: line for name, line in lines.items() if name not in live}
 
 
