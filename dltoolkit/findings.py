@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 FINDING_CATEGORY = "dltoolkit.finding"  # Of their marks in an export, which a reader leaves out.
+RECORD = "Use `dltoolkit record`"
 
 
 class Place(NamedTuple):
@@ -62,3 +63,14 @@ class Skipped:
     reason: str
     how_to_record: str  # Or why it cannot be.
     topic: str  # What the rule is about, in plain words.
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What replay says of all the findings together. The fields are keys of the JSON report."""
+
+    step_ns: int | None = None  # The mean step without the profiler's overhead.
+    error_share: float | None = None  # Of the unchanged replay, as a share of the step.
+    steps: int | None = None  # Those that were replayed.
+    saving_ns: int | None = None  # The gain of all replayed fixes at once.
+    withheld: str | None = None  # Why savings are the rules' own estimates instead.

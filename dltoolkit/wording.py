@@ -64,6 +64,10 @@ def short_name(name: str, limit: int = 60) -> str:
     return cut(name, limit)
 
 
+def memory_name(device: str) -> str:
+    return "the host" if device.startswith("cpu") else device
+
+
 def cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

@@ -175,3 +175,6 @@ def test_analysis_imports_no_framework_and_no_data_frame_library(tmp_path):
     imported = {line.split()[-1] for line in cli("analyze", SAMPLE, env=env).stderr.splitlines()}
     assert "duckdb" in imported
     assert not imported & {"torch", "jax", "polars", "pandas", "perfetto"}
+    cached = {line.split()[-1] for line in cli("analyze", SAMPLE, env=env).stderr.splitlines()}
+    assert "duckdb" in cached
+    assert not cached & {"numpy", "pyarrow", "dltoolkit.rules", "dltoolkit.ingest.run"}

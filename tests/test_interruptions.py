@@ -151,6 +151,6 @@ def test_no_changed_byte_of_a_cached_report_is_believed():
 def test_a_cached_report_is_the_report(monkeypatch):
     with dltoolkit.open(SAMPLE) as run:
         first = run.analyze()
-    monkeypatch.setattr("dltoolkit.api.run.summarize", None)
+    monkeypatch.setattr("dltoolkit.report.build.summarize", None)
     with dltoolkit.open(SAMPLE) as run:
         assert run.analyze() == first

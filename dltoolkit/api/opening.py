@@ -15,7 +15,6 @@ from dltoolkit.database import literal
 from dltoolkit.errors import StoreError, reason
 from dltoolkit.files import PathLike
 from dltoolkit.ingest.discover import Plan, discover
-from dltoolkit.ingest.run import ingest_run
 from dltoolkit.ingest.stage import Options
 from dltoolkit.store import StoredRun
 
@@ -89,6 +88,8 @@ def _options(strict: bool, trace_processor: PathLike | None) -> Options:
 
 
 def _read(plan: Plan, folder: Path, options: Options, show_progress: bool) -> None:
+    from dltoolkit.ingest.run import ingest_run  # Not needed for a store or a cached trace.
+
     total = sum(file.path.stat().st_size for file in plan.inputs)
     with progress.reading(total, show_progress) as advance:
         ingest_run(plan, folder, options, advance)

@@ -1,4 +1,4 @@
-"""An opened run. What `analyze` does not need is imported when it is first used."""
+"""An opened run. What a cached report does not need is imported when it is first used."""
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,7 +11,6 @@ from dltoolkit.catalog import Catalog, FleetTables
 from dltoolkit.errors import QueryError, StoreError
 from dltoolkit.files import PathLike, replacing
 from dltoolkit.report import phrases
-from dltoolkit.report.build import summarize
 from dltoolkit.report.report import Report
 from dltoolkit.store import StoredRun
 
@@ -169,8 +168,12 @@ class Run:
     @cached_property
     def _report(self) -> Report:
         self._require_one("--run")
-        catalog = self._catalog
-        return cache.remember(catalog.runs[0], Report, lambda: Report(**vars(summarize(catalog))))
+        return cache.remember(self._catalog.runs[0], Report, self._new_report)
+
+    def _new_report(self) -> Report:
+        from dltoolkit.report.build import summarize
+
+        return Report(**vars(summarize(self._catalog)))
 
     @cached_property
     def _redactor(self) -> "Redactor":

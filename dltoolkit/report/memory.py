@@ -2,9 +2,8 @@
 
 from dltoolkit.findings import Finding
 from dltoolkit.report.model import PeakMemory
-from dltoolkit.rules.shared.memory import memory_name
 from dltoolkit.rules.subject import Subject
-from dltoolkit.wording import size
+from dltoolkit.wording import memory_name, size
 
 _PEAK = """
 SELECT device, rank, total_bytes AS bytes, if(uncounted_bytes IS NULL, basis, 'census') AS basis

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from dltoolkit.findings import Finding, Skipped, Source
-from dltoolkit.rules.shared.gains import Outlook
+from dltoolkit.findings import Finding, Outlook, Skipped, Source
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,9 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from dltoolkit.findings import Finding, Skipped, Source
+from dltoolkit.findings import RECORD, Finding, Skipped, Source
 from dltoolkit.report.model import Attribution, Cost, Hotspot, PeakMemory, Summary
-from dltoolkit.rules.shared.memory import memory_name
-from dltoolkit.rules.subject import RECORD
-from dltoolkit.wording import count, duration, listing, percent, size
+from dltoolkit.wording import count, duration, listing, memory_name, percent, size
 
 SHOWN_SHARE = 0.01
 SHOWN_OVERHEAD = 0.03

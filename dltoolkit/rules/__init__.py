@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cache, partial
 
 from dltoolkit.errors import QueryError, suggest
-from dltoolkit.findings import Finding, Skipped
+from dltoolkit.findings import Finding, Outlook, Skipped
 from dltoolkit.rules.base import MissingEvidenceError, Rule
-from dltoolkit.rules.shared.gains import Outlook, replayed
+from dltoolkit.rules.shared.gains import replayed
 from dltoolkit.rules.shared.overlap import told_once, without_moot
 from dltoolkit.rules.subject import Subject
 

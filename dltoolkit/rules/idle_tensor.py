@@ -6,12 +6,11 @@ from dltoolkit.rules.base import rule
 from dltoolkit.rules.shared.memory import (
     first_of_each_place,
     line_name,
-    memory_name,
     needs_allocations,
 )
 from dltoolkit.rules.shared.movement import needs_graph
 from dltoolkit.rules.subject import Subject
-from dltoolkit.wording import percent, size
+from dltoolkit.wording import memory_name, percent, size
 
 MIN_BYTES = 16_000_000
 MIN_PEAK_SHARE = 0.20

@@ -6,11 +6,10 @@ from dltoolkit.rules.base import MissingEvidenceError, rule
 from dltoolkit.rules.shared.memory import (
     first_of_each_place,
     line_name,
-    memory_name,
     needs_allocations,
 )
 from dltoolkit.rules.subject import Subject
-from dltoolkit.wording import size
+from dltoolkit.wording import memory_name, size
 
 MIN_BYTES = 100_000  # A step: 10 GB in 100,000 steps.
 MAX_FINDINGS = 3

@@ -7,10 +7,9 @@ from dltoolkit.rules.shared.memory import (
     allocator_events,
     first_of_each_place,
     line_name,
-    memory_name,
 )
 from dltoolkit.rules.subject import Subject
-from dltoolkit.wording import listing, size
+from dltoolkit.wording import listing, memory_name, size
 
 ELSEWHERE_SHARE = 0.20  # Of the device. The runtime's own context is far smaller.
 

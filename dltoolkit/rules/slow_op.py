@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from dltoolkit.database import Row, literal
-from dltoolkit.findings import Finding
+from dltoolkit.findings import RECORD, Finding
 from dltoolkit.rules.base import MissingEvidenceError, needs_device, rule
 from dltoolkit.rules.shared import modelled
-from dltoolkit.rules.subject import RECORD, Subject, main_source
+from dltoolkit.rules.subject import Subject, main_source
 from dltoolkit.wording import duration, percent
 
 # A known cause has one fix wherever it occurs. Without one, each operator stands alone.

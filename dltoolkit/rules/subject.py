@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from dltoolkit.catalog import Catalog
 from dltoolkit.database import Row, literal
-from dltoolkit.findings import Finding, Source, source_of
+from dltoolkit.findings import RECORD, Finding, Source, source_of
 
 GUILTY_RATIO = 2
 MAX_SITES = 5000
@@ -19,7 +19,6 @@ _FOLDED = """SELECT * EXCLUDE (per_step_ns, pieces_per_step, longest_ns),
     max(longest_ns) AS longest_ns
 FROM (SELECT * REPLACE (left(name, 0) AS name, left(top_op, 0) AS top_op) FROM ({}))
 GROUP BY ALL ORDER BY ALL"""
-RECORD = "Use `dltoolkit record`"
 
 # JAX may load its data with TensorFlow, so its own signs come first.
 _XLA_FRAMEWORK = """

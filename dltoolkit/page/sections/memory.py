@@ -6,8 +6,7 @@ from dltoolkit.page.chart import Chart, Spec, byte_unit, colours, time_unit
 from dltoolkit.page.names import brief, file_name
 from dltoolkit.page.table import Column, Table
 from dltoolkit.page.view import PLACE, Content, NothingToShowError, View
-from dltoolkit.rules.shared.memory import memory_name
-from dltoolkit.wording import duration, percent, size
+from dltoolkit.wording import duration, memory_name, percent, size
 
 PARTS = 500
 MAX_STEP_MARKS = 40

@@ -1,11 +1,11 @@
 """Turn each finding's own estimate into what replay says that its fix gains."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dltoolkit.analyses.replay.changes import Network, Trim, Without
-from dltoolkit.findings import Finding
+from dltoolkit.findings import Finding, Outlook
 from dltoolkit.rules.base import Remedied
 from dltoolkit.rules.subject import Subject
 from dltoolkit.wording import duration
@@ -14,17 +14,6 @@ if TYPE_CHECKING:
     from dltoolkit.analyses.replay.replay import Replay
 
 CLOSE = 0.8  # A replayed gain and the rule's estimate that are further apart are explained.
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """What replay says of all the findings together. The fields are keys of the JSON report."""
-
-    step_ns: int | None = None  # The mean step without the profiler's overhead.
-    error_share: float | None = None  # Of the unchanged replay, as a share of the step.
-    steps: int | None = None  # Those that were replayed.
-    saving_ns: int | None = None  # The gain of all replayed fixes at once.
-    withheld: str | None = None  # Why savings are the rules' own estimates instead.
 
 
 def replayed(

@@ -30,10 +30,6 @@ def needs_allocations(subject: Subject) -> None:
     raise MissingEvidenceError("no allocation was recorded", how)
 
 
-def memory_name(device: str) -> str:
-    return "the host" if device.startswith("cpu") else device
-
-
 def line_name(file: str | None, line: int | None) -> str | None:
     return f"{os.path.basename(file)}:{line}" if file and line else None
 
