@@ -55,7 +55,7 @@ def _view(
     address = (storage, device) if storage else None
     last = 0
     # This also refuses a text or a list, which multiplying would repeat until memory is full.
-    if min(0, offset, count, itemsize, *shape) < 0 and address:
+    if min(0, offset, count, itemsize, *(shape if address else ())) < 0 and address:
         raise ValueError
     if strides is not None and address:
         count = math.prod(size for size, step in zip(shape, strides, strict=True) if step > 0)
