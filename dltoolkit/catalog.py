@@ -182,4 +182,8 @@ class Catalog:
                     raise StoreError(
                         f"{run.folder}: is damaged: {reason(error)}. Ingest the run again."
                     ) from error
-            raise QueryError(f"SQL failed. {str(error).strip()}") from error
+            hint = ""
+            if self.runs and type(error) is duckdb.Error:  # As Parquet's decoders raise it.
+                where = self.runs[0].folder.parent if self.runs[1:] else self.runs[0].folder
+                hint = f"\nA file in {where} may be damaged. Remove its run, and ingest it again."
+            raise QueryError(f"SQL failed. {str(error).strip()}{hint}") from error
