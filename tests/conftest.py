@@ -26,6 +26,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_children():
+    tests = Path(__file__).parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", f"{tests / 'startup'}{os.pathsep}{tests.parent}")
+        yield
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """The folder of public traces and reference values, which is not part of the project."""

@@ -2,7 +2,7 @@ import functools
 import os
 
 import pytest
-from support import ROOT, cli
+from support import cli
 
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"), "1"
@@ -12,7 +12,7 @@ ONE_THREAD = dict.fromkeys(
 @pytest.fixture(scope="session")
 def record_script(tmp_path_factory):
     """Record a script with `dltoolkit record`, once for all tests. Gives the folder."""
-    environment = os.environ | ONE_THREAD | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(ROOT)}
+    environment = os.environ | ONE_THREAD | {"JAX_PLATFORMS": "cpu"}
     # Otherwise each cold compile first builds a probe for every vector instruction set.
     environment["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
 

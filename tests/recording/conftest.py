@@ -12,7 +12,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "JAX_PLATFORMS": "
 
 @pytest.fixture(scope="session")
 def environment():
-    return os.environ | ONE_THREAD | {"PYTHONPATH": str(ROOT)}
+    return os.environ | ONE_THREAD
 
 
 @pytest.fixture(scope="session")
