@@ -1,5 +1,6 @@
 """The command line. Errors become messages and exit codes here, and nowhere else."""
 
+import errno
 import io
 import os
 import sys
@@ -10,6 +11,7 @@ from dltoolkit.cli.output import complain, discard_output
 from dltoolkit.errors import DLToolkitError, reason
 
 REFUSED = 2
+_OF_WRITING = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF)
 
 
 def main() -> None:
@@ -24,7 +26,8 @@ def main() -> None:
         complain(str(error))
         sys.exit(REFUSED)
     except OSError as error:
-        complain(f"{error.filename or 'standard output'}: {reason(error)}.")
+        place = error.filename or ("standard output" if error.errno in _OF_WRITING else "dltoolkit")
+        complain(f"{place}: {reason(error)}.")
         discard_output()
         sys.exit(REFUSED)
     finally:
