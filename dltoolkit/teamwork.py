@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from dltoolkit.database import Connection
@@ -13,6 +13,21 @@ R = TypeVar("R")
 
 MEMBERS = 8  # More than there are turns, since most wait for a table that another is making.
 INTERRUPT_SECONDS = 0.02
+
+
+class _Alone(Executor):
+    def submit(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> Future[R]:
+        done: Future[R] = Future()
+        try:
+            done.set_result(function(*args, **kwargs))
+        except Exception as error:
+            done.set_exception(error)
+        return done
+
+
+def helpers(count: int, threads: int) -> Executor:
+    """A pool that works beside the caller. If `threads` allows only one, the caller works."""
+    return ThreadPoolExecutor(count) if threads > 1 else _Alone()
 
 
 class Team:

@@ -1,6 +1,7 @@
 """What bounds time and memory on runs with many ranks, names or events. Work is counted."""
 
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import ROOT, US, event, kernel, launch, select, write_trace
@@ -85,3 +86,9 @@ def test_many_small_threads_drive_the_work_together(tmp_path, by_main, workers):
         events += [launch(10 * n, n + 1, tid=tid), kernel("k", 10 * n + 4, 1, n + 1)]
     trace = write_trace(tmp_path / "trace.json", events)
     assert select(trace, "SELECT count(*) FROM threads WHERE role = 'worker'") == [(workers,)]
+
+
+def test_one_thread_hands_no_work_to_another(tmp_path, monkeypatch):
+    monkeypatch.setenv("DLTOOLKIT_THREADS", "1")
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda *_: pytest.fail("a second thread"))
+    assert select(launches(tmp_path / "trace.json", 3), "SELECT count(*) FROM kernels") == [(3,)]

@@ -9,7 +9,7 @@ import enum
 import importlib
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from dltoolkit.ingest.chrome.scan import MAX_HELD_BYTES, Scanner
 from dltoolkit.ingest.chrome.syntax import CUT
 from dltoolkit.ingest.source import Source
 from dltoolkit.ingest.stage import Stage
+from dltoolkit.teamwork import helpers
 
 PART_BYTES = 16 << 20
 BLOCK_BYTES = 256 << 10
@@ -46,7 +47,7 @@ def convert_parts(source: Source, block: bytes, scanner: Scanner, stage: Stage) 
     # A conversion that fails is wasted, and its cause tends to recur: none is tried while parts
     # have faults, or once two have failed without any.
     troubled, surprises = False, 0
-    with ThreadPoolExecutor(stage.resources.threads) as pool:
+    with helpers(stage.resources.threads, stage.resources.threads) as pool:
         for number, newest in enumerate(_spool(source, block, stage)):
             hopeful = newest.end is _End.COMMA and not troubled and surprises < 2
             attempt = pool.submit(convert, stage.db, number, newest.path) if hopeful else None

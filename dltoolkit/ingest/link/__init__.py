@@ -5,7 +5,7 @@ disk. A link is the row number of another slice, or `NONE`.
 """
 
 import contextlib
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 
 from dltoolkit.arrays import Ints
 from dltoolkit.ingest.dialects.base import Dialect
@@ -20,6 +20,7 @@ from dltoolkit.ingest.link.steps import Steps, find_steps
 from dltoolkit.ingest.link.threads import Extent
 from dltoolkit.ingest.stage import Stage
 from dltoolkit.ingest.writer import Writer
+from dltoolkit.teamwork import helpers
 
 _WORK = {
     "ops": tables.ops,
@@ -30,7 +31,7 @@ _WORK = {
 
 def link(stage: Stage, dialect: Dialect, writer: Writer) -> Extent:
     """Link a published stage, and write every table but `traces`."""
-    with ThreadPoolExecutor(2) as pool:
+    with helpers(2, stage.resources.threads) as pool:
         trace = load(stage, dialect, pool)
         events = pool.submit(writer.write, "events", tables.events(stage.db, trace.events))
         roles = trace.census.roles()

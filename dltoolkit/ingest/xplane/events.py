@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -19,6 +19,7 @@ from dltoolkit.ingest.xplane.layout import Line, read_span
 from dltoolkit.ingest.xplane.metadata import Metadata
 from dltoolkit.ingest.xplane.shred import binary, shred
 from dltoolkit.ingest.xplane.stats import decode
+from dltoolkit.teamwork import helpers
 
 METADATA_ID, OFFSET_PS, DURATION_PS, STATS, OCCURRENCES = range(1, 6)  # Fields of XEvent.
 LATEST_NS = 1 << 62  # Any time in picoseconds can be added to this.
@@ -54,7 +55,7 @@ class Events:
         threads = min(self._stage.resources.threads, MAX_THREADS)
         paths: list[Path] = []
         jobs: deque[Future[Counter[str]]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
+        with helpers(threads, threads) as pool:
             for batch in self._batches(lines):
                 paths.append(self._stage.scratch_file(".parquet"))
                 jobs.append(pool.submit(converter.convert, batch, paths[-1]))

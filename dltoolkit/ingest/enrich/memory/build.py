@@ -1,13 +1,13 @@
 """Put the evidence together, and write `tensors` and `allocations`."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from dltoolkit.database import Connection, from_rows, literal, rows, scalar
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.memory import events, lives, storages
 from dltoolkit.ingest.enrich.memory.census import add_census
 from dltoolkit.recording.notes import Memory
+from dltoolkit.resources import Resources
 from dltoolkit.schema import TABLES
+from dltoolkit.teamwork import helpers
 
 _TYPES = {name: type_ for name, type_ in TABLES["tensors"].types.items() if name != "trace_id"}
 _WORKING = {"address": "HUGEINT", "op_id": "BIGINT", "is_scratch": "BOOLEAN"}
@@ -66,7 +66,7 @@ def _allocated(run: Linked, db: Connection, trace_id: str, tables: dict[str, str
     _define(db, "memory_records", events.READ.format(**tables))
     _define(db, "memory_events", events.LINK.format(**tables))
     db.execute("DROP TABLE memory_records")
-    with db.cursor() as cursor, ThreadPoolExecutor(1) as pool:
+    with db.cursor() as cursor, helpers(1, Resources().threads) as pool:
         written = pool.submit(run.write, cursor, trace_id, "allocations", "FROM memory_events")
         _define(db, "peaks", lives.PEAKS)
         db.execute(f"INSERT INTO lives BY NAME {lives.ALLOCATED}")
