@@ -141,7 +141,8 @@ class Catalog:
                 self._define(needed)
             kind, select = "TABLE" if query.cached else "VIEW", query.select()
         with self._team.turn() as db:
-            db.execute(f"CREATE {kind} {name} AS {select}")
+            # An attempt that was interrupted may have got this far.
+            db.execute(f"CREATE OR REPLACE {kind} {name} AS {select}")
             if name in all_analyses():
                 db.execute(f"DROP TABLE IF EXISTS _{name}; DROP VIEW IF EXISTS _{name}_stream")
 

@@ -120,7 +120,7 @@ def conform(db: Connection, select: str, types: Mapping[str, str]) -> str:
 def load_table(db: Connection, name: str, table: "pa.Table") -> None:
     """Copy an Arrow table into DuckDB. A bare stream spares it importing `pyarrow.dataset`."""
     db.register(f"{name}_stream", table.__arrow_c_stream__())
-    db.execute(f"CREATE TABLE {name} AS FROM {name}_stream")
+    db.execute(f"CREATE OR REPLACE TABLE {name} AS FROM {name}_stream")
 
 
 def rows(db: Connection, select: str) -> list[Row]:

@@ -1,5 +1,6 @@
 """Threads that share a database."""
 
+import re
 import threading
 import time
 
@@ -63,6 +64,23 @@ def test_an_error_stops_a_query_that_would_never_end(team):
         team.each(work, [True, False])
     with team.turn() as db:
         assert database.scalar(db, "SELECT 1") == 1
+
+
+def test_an_analysis_that_was_interrupted_can_be_asked_for_again(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with dltoolkit.open(SAMPLES / "synthetic_gpu.json.gz") as run:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(database, "conform", interrupt)  # Its rows are loaded by then.
+            run.sql("FROM critical_path")
+        assert set(run.sql("FROM critical_path")["place"]) == {"host", "device"}
+
+
+def test_analyses_import_the_costs_as_a_package():
+    """A thread that imports one of its modules can deadlock with one that imports the package."""
+    modules = (SAMPLES.parent / "dltoolkit/analyses").rglob("*.py")
+    assert not [path for path in modules if re.search(r"dltoolkit\.costs\.", path.read_text())]
 
 
 def test_one_thread_gives_the_same_report(tmp_path, monkeypatch):

@@ -32,7 +32,7 @@ def out_of_memory(subject: Subject) -> Iterator[Finding]:
     When it is wrong: a program that searches for the largest batch fails on purpose. Only a trace
     made with `profile_memory=True` shows the failure.
     """
-    if not subject.catalog.shared(allocator_events)["failures"]:
+    if not subject.catalog.shared(allocator_events)["failed"]:
         return
     rows = subject.catalog.rows(_FAILURES)
     for row in first_of_each_place(rows):

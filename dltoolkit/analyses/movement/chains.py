@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from dltoolkit.analyses.movement.case import Case
 from dltoolkit.analyses.movement.graph import Graph, Node, Use, Value
 from dltoolkit.analyses.movement.operators import computes_much, is_pointwise, is_reduction
-from dltoolkit.costs.base import ITEM_BYTES
+from dltoolkit.costs import ITEM_BYTES
 from dltoolkit.findings import Source
 
 MIN_LENGTH = 2

@@ -8,7 +8,7 @@ import msgspec
 from dltoolkit import hardware
 from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.roofline import TABLES
-from dltoolkit.costs.base import ITEM_BYTES
+from dltoolkit.costs import ITEM_BYTES
 from dltoolkit.database import Row, from_rows
 from dltoolkit.hardware import Device
 from dltoolkit.hardware.identify import memory_of, units_of

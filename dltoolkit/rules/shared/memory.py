@@ -8,7 +8,7 @@ from dltoolkit.rules.base import MissingEvidenceError
 from dltoolkit.rules.subject import Subject
 
 _EVIDENCE = """
-SELECT count(*) FILTER (kind = 'failure') AS failures, count(*) AS events FROM allocations"""
+SELECT count(*) FILTER (kind = 'failure') AS failed, count(*) AS events FROM allocations"""
 
 
 def allocator_events(catalog: Catalog) -> Row:
