@@ -16,6 +16,7 @@ from simulator import Simulator
 from support import SAMPLES, cli, event, select, write_trace
 
 SAMPLE = SAMPLES / "synthetic_gpu.json.gz"
+STORED_RUNS = SAMPLES.parent / "tests/stores/1/runs"
 HOSTILE = "=cmd|'\x1b[2J<script>*[x](http://e)\n\x9b"
 
 
@@ -82,6 +83,7 @@ def test_json_rows_are_exact_and_valid():
 
 
 def test_help_for_queries_and_rules():
+    assert "the fleet report." in " ".join(cli("--help").stdout.split())
     assert "device/time_by_kernel" in cli("query", "--list").stdout
     assert "-p max_ns=5000" in cli("query", "short_kernels").stdout
     assert "When it is wrong" in cli("explain", "host-sync").stdout
@@ -95,6 +97,7 @@ REFUSALS = {
     "no events": (["analyze", "none.json", "-o", "out"], "none.json: holds no events"),
     "unreadable": (["analyze", "loop.json"], "loop.json: cannot be read"),
     "empty folder": (["analyze", "folder"], "folder: holds no trace"),
+    "a store's run": (["analyze", next(STORED_RUNS.iterdir())], "is one run of a store"),
     "bad SQL": (["sql", SAMPLE, "SELEC 1", "-o", "out"], "syntax error"),
     "failing SQL": (["sql", SAMPLE, "SELECT name::INT FROM ops", "--format", "csv"], "convert"),
     "unknown query": (["query", "nothing", SAMPLE], "no query 'nothing'"),

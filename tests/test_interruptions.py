@@ -119,10 +119,11 @@ def test_no_standard_output():
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_a_closed_pipe():
+@pytest.mark.parametrize("arguments", [("sql", SAMPLE, "FROM events"), ("query", "--list")])
+def test_a_closed_pipe(arguments):
     reading, writing = os.pipe()
     os.close(reading)
-    done = cli("sql", SAMPLE, "FROM events", capture_output=False, stdout=writing, stderr=-1)
+    done = cli(*arguments, capture_output=False, stdout=writing, stderr=-1)
     os.close(writing)
     assert done.stderr == "" and done.returncode in (0, 128 + signal.SIGPIPE)
 

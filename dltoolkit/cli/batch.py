@@ -38,6 +38,7 @@ def _for_slurm(name: str, metavar: str, meaning: str, **settings: Any) -> Callab
     "--task-seconds",
     default=1800,
     metavar="N",
+    show_default=False,
     help="Give up on a file or run that takes longer. Default: 1800.",
 )
 @click.option(

@@ -33,7 +33,9 @@ class _Program(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in COMMANDS:
             raise click.exceptions.NoSuchCommand(cmd_name, possibilities=COMMANDS, ctx=ctx)
-        return command(cmd_name)
+        found = command(cmd_name)
+        found.short_help = (found.help or "").partition("\n")[0]  # Click would cut it short.
+        return found
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

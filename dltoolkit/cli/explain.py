@@ -18,7 +18,7 @@ def explain(rule: str | None) -> None:
         output.print_pairs({found.id: found.summary for found in rules.all_rules().values()})
         return
     paragraphs = f"{rule}: {rules.get(rule).help}".split("\n\n")
-    print(
+    output.say(
         "\n\n".join(
             textwrap.fill(p, output.width(sys.stdout), break_on_hyphens=False) for p in paragraphs
         )

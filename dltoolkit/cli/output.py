@@ -51,7 +51,11 @@ def discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def say(text: str) -> None:
+    with destination(None) as out:
+        print(text, file=out)
+
+
 def print_pairs(pairs: dict[str, str]) -> None:
     widest = max(map(len, pairs), default=0)
-    for key, meaning in pairs.items():
-        print(f"{key:<{widest}}  {meaning}")
+    say("\n".join(f"{key:<{widest}}  {meaning}" for key, meaning in pairs.items()))

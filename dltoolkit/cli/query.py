@@ -45,7 +45,7 @@ def query(
         return
     found = library.load(name)
     if path is None:
-        print(f"{found.name}: {found.title}; {found.grain}.\n")
+        output.say(f"{found.name}: {found.title}; {found.grain}.\n")
         defaults = {f"-p {key}={p.default}": p.doc for key, p in found.parameters.items()}
         output.print_pairs(found.columns | defaults)
         return

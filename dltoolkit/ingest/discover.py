@@ -16,7 +16,7 @@ from dltoolkit.errors import ForeignFileError, TraceError, reason
 from dltoolkit.ingest import sidefiles
 from dltoolkit.ingest.formats import detect
 from dltoolkit.ingest.sidefiles import SideFile
-from dltoolkit.store import is_store
+from dltoolkit.store import RUNS, is_store
 
 STDIN = "-"
 MAX_DEPTH = 4  # JAX writes plugins/profile/<time>/<host>.xplane.pb.
@@ -124,6 +124,11 @@ def _pipe(path: Path, copy: Path) -> Plan:
 
 def _folder(root: Path) -> Plan:
     """The traces of the shallowest level that has any."""
+    runs = Path(os.path.abspath(root)).parent
+    if runs.name == RUNS and is_store(runs.parent):
+        raise TraceError(
+            f"{root}: is one run of a store. Give {runs.parent}, and pick it with --run."
+        )
     level, warnings = [root], []
     for _ in range(MAX_DEPTH):
         entries = sorted(p for folder in level for p in folder.iterdir() if p.name[0] != ".")
