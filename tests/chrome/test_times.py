@@ -5,10 +5,16 @@ import random
 import pytest
 from support import select
 
+EPOCH_US = 1_712_000_000_000_000
+
 
 @pytest.mark.parametrize(
     "bases_us",
-    [[0], [2**41], [8_699_000_000_000], [2**43 - 500_000], [1_712_000_000_000_000], [5, 2**50, 5]],
+    [
+        *([base] for base in (0, 2**41, 8_699_000_000_000, 2**43 - 500_000, EPOCH_US)),
+        [5, 2**50, 5],
+        [EPOCH_US, EPOCH_US + 10**12, EPOCH_US - 10**12, 5],
+    ],
 )
 def test_every_nanosecond_survives(tmp_path, bases_us):
     rng = random.Random(0)

@@ -17,7 +17,8 @@ _READ = """{source}, format = 'array', compression = 'uncompressed', hive_partit
 # In general `ts` is read as a decimal, since a double has steps of 250 ns at epoch-sized times.
 # A double holds any duration under 100 days exactly, and also the absurd ones of unfinished ops.
 # Viewers read only the first letter of `ph`. It is '' where a record has none, and NULL for one
-# with nothing to lose, such as the `{}` that ends JAX's list.
+# with nothing to lose, such as the `{}` that ends JAX's list. Even an empty column takes time to
+# write, so the rare fields share one.
 _CONVERT = """
 COPY (
     SELECT cat, name,
@@ -25,22 +26,32 @@ COPY (
             WHEN coalesce(name, cat, args::VARCHAR) IS NOT NULL OR ts IS NOT NULL THEN ''
         END AS ph,
         {threads}, {ts_ns} AS ts_ns, try_cast(dur * 1000 AS BIGINT) AS dur_ns,
-        if(ph IN ('s', 't', 'f') AND coalesce(id, id2) IS NOT NULL,
+        if(ph IN ('s', 't', 'f') AND (id IS NOT NULL OR id2 IS NOT NULL),
             hash(cat, scope, id, id2, if(contains(id2, '"local"'), pid::VARCHAR, NULL)), NULL)
             AS flow,
-        if(flow IS NULL, id, NULL) AS id, bp IS NOT DISTINCT FROM 'e' AS enclosed,
-        id2, scope, bind_id, flow_in, flow_out, {args} AS args
+        bp IS NOT DISTINCT FROM 'e' AS enclosed, {args} AS args,
+        if(flow IS NULL AND (id IS NOT NULL OR id2 IS NOT NULL OR scope IS NOT NULL)
+                OR bind_id IS NOT NULL,
+            to_json(struct_pack(id, id2, scope, bind_id, flow_in, flow_out))::VARCHAR, NULL) AS rare
     FROM read_json({read}, ignore_errors = {lenient}, columns = {{
         ph: 'VARCHAR', cat: 'VARCHAR', name: 'VARCHAR', pid: '{id_type}', tid: '{id_type}',
         ts: '{ts_type}', dur: 'DOUBLE', id: 'VARCHAR', id2: 'VARCHAR', scope: 'VARCHAR',
         bp: 'VARCHAR', bind_id: 'VARCHAR', flow_in: 'BOOLEAN', flow_out: 'BOOLEAN', args: 'JSON'}})
 ) TO {target} (FORMAT parquet, WRITE_BLOOM_FILTER false, DICTIONARY_SIZE_LIMIT 512)"""
 
+
+def label_id(label: str) -> str:
+    """SQL that numbers a process or thread which has a label instead."""
+    return f"if({label} IS NULL, 0, -2 - (hash({label}) >> 12)::BIGINT)"
+
+
 _GENERAL = {
     "id_type": "VARCHAR",
-    "threads": """
-        try_cast(pid AS BIGINT) AS pid_number, if(pid_number IS NULL, pid, NULL) AS pid_label,
-        try_cast(tid AS BIGINT) AS tid_number, if(tid_number IS NULL, tid, NULL) AS tid_label""",
+    "threads": ", ".join(
+        f"""coalesce(try_cast({key} AS BIGINT), {label_id(key)}) AS {key}_number,
+        if(try_cast({key} AS BIGINT) IS NULL, {key}, NULL) AS {key}_label"""
+        for key in ("pid", "tid")
+    ),
     "ts_type": "DECIMAL(19, 3)",
     "ts_ns": "try_cast(ts * 1000 AS BIGINT)",
     "args": "args::VARCHAR",
@@ -49,8 +60,8 @@ _GENERAL = {
 # Two faster readings, for parts whose ends show no need of the general one.
 _NUMERIC_IDS = {
     "id_type": "BIGINT",
-    "threads": """pid AS pid_number, NULL::VARCHAR AS pid_label,
-        tid AS tid_number, NULL::VARCHAR AS tid_label""",
+    "threads": """coalesce(pid, 0) AS pid_number, NULL::VARCHAR AS pid_label,
+        coalesce(tid, 0) AS tid_number, NULL::VARCHAR AS tid_label""",
 }
 _TEXTUAL_ID = re.compile(rb'"[pt]id"\s*:\s*"\D')
 # Below 2**43 µs (101 days) a double is off by under half a nanosecond, so rounding its fraction
@@ -61,6 +72,10 @@ _SMALL_TIMES = {
         trunc(ts)::BIGINT * 1000 + round((ts - trunc(ts)) * 1000)::BIGINT)""",
 }
 _LARGE_TIME = re.compile(rb'"ts"\s*:\s*"?(?:\d{14}|(?:9\d|8[7-9])\d{11}|[\d.]+[eE])')
+# Dividing a decimal of 128 bits is slow. Within 11 days of a time in the sample, 64 bits do.
+_NEAR_TIME = """coalesce({0}000 + (try_cast(ts - {0} AS DECIMAL(15, 3)) * 1000)::BIGINT,
+    try_cast(ts * 1000 AS BIGINT))"""
+_EPOCH_TIME = re.compile(rb'"ts"\s*:\s*"?([1-8]\d{13,15})\b')
 
 # DuckDB lets a bare nan or inf through. A false alarm only sends the part to the scanner.
 # PyTorch's host records, the bulk of a trace, have no fractions among their arguments.
@@ -120,6 +135,8 @@ def _sample(spool: Path) -> bytes:
 
 
 def _times(sample: bytes) -> dict[str, str]:
+    if near := _EPOCH_TIME.search(sample):
+        return {"ts_ns": _NEAR_TIME.format(int(near[1]))}
     return {} if _LARGE_TIME.search(sample) else _SMALL_TIMES
 
 

@@ -1,6 +1,7 @@
 """Pair begin and end records into slices, on threads and on async tracks."""
 
 from dltoolkit.database import scalar
+from dltoolkit.ingest.chrome.convert import label_id
 from dltoolkit.ingest.stage import Stage
 
 THREAD_PHASES = ("B", "E")
@@ -46,7 +47,7 @@ FROM records WHERE ph IN {THREAD_PHASES} AND ts_ns IS NOT NULL"""
 _ASYNC_MARKS = f"""
 CREATE TABLE async_marks AS
 SELECT event_id, first(pid) OVER track AS pid, first(pid_label) OVER track AS pid_label,
-    label_id(key) AS tid, name, cat, ts_ns, args,
+    {label_id("key")} AS tid, name, cat, ts_ns, args,
     CASE WHEN ph IN ('b', 'S') THEN 1 WHEN ph IN ('e', 'F') THEN -1 ELSE 0 END AS step
 FROM (
     SELECT *, try_cast(id2 AS JSON) AS ids, ['async', cat, scope,

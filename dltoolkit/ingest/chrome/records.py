@@ -13,22 +13,19 @@ _TIMED = {*_WHOLE, *pairs.THREAD_PHASES, *pairs.ASYNC_PHASES, *flows.PHASES, "C"
 
 # An event's id is its position in the file.
 _RECORDS = """
-CREATE MACRO label_id(label) AS if(label IS NULL, 0, -2 - (hash(label) >> 12)::BIGINT);
 CREATE VIEW records AS
 SELECT {offsets}[file_index::BIGINT + 1] + file_row_number AS event_id,
-    * REPLACE ({name} AS name, {args} AS args),
-    coalesce(pid_number, label_id(pid_label)) AS pid,
-    coalesce(tid_number, label_id(tid_label)) AS tid
+    * REPLACE ({name} AS name, {args} AS args) RENAME (pid_number AS pid, tid_number AS tid),
+    rare ->> 'id' AS id, rare ->> 'id2' AS id2, rare ->> 'scope' AS scope,
+    rare ->> 'bind_id' AS bind_id, (rare ->> 'flow_in')::BOOLEAN AS flow_in,
+    (rare ->> 'flow_out')::BOOLEAN AS flow_out
 FROM {files}"""
 
 _CENSUS = """
 CREATE TABLE census AS
-SELECT ph, coalesce(pid_number, label_id(pid_label)) AS pid,
-    coalesce(tid_number, label_id(tid_label)) AS tid, pid_label, tid_label, records, timed, bound
-FROM (
-    SELECT ph, pid_number, pid_label, tid_number, tid_label, count(*) AS records,
-        count(ts_ns) AS timed, count(bind_id) AS bound
-    FROM records WHERE ph IS NOT NULL GROUP BY ALL);
+SELECT ph, pid, tid, any_value(pid_label) AS pid_label, any_value(tid_label) AS tid_label,
+    count(*) AS records, count(ts_ns) AS timed, count(bind_id) AS bound
+FROM records WHERE ph IS NOT NULL GROUP BY ALL;
 SELECT ph, sum(records)::BIGINT AS records, sum(timed)::BIGINT AS timed, sum(bound) > 0 AS bound
 FROM census GROUP BY ph ORDER BY ph"""
 

@@ -101,13 +101,14 @@ def _fields(stage: Stage) -> str:
         nullif(a.correlation, 0) AS correlation, coalesce(a.device, pid) AS device,
         coalesce(a.stream, tid) AS stream,
         coalesce(a.bytes, if(kind = 'copy', a.size, NULL)) AS bytes,
-        try_cast(a.grid[1] * a.grid[2] * a.grid[3] AS BIGINT) AS blocks,
+        if(a.grid IS NULL, NULL, try_cast(a.grid[1] * a.grid[2] * a.grid[3] AS BIGINT)) AS blocks,
         a."Sequence number" AS sequence,
         a."Fwd thread id" > 0 OR name ^@ '{_NODE}' AS backward,
         coalesce(a."Input Dims", if(category = 'Operator', args -> 'Input dims', NULL))
             AS input_dims,
         a."Input type" AS input_types, a."Input Strides" AS input_strides,
-        if(name IN {literal(_VIEWS)}, NULL, a."Concrete Inputs") AS input_values
+        if(a."Concrete Inputs" IS NULL OR name IN {literal(_VIEWS)}, NULL, a."Concrete Inputs")
+            AS input_values
     FROM (SELECT *, json_transform(if(category IN {_NO_FIELDS}, NULL, args),
             {literal(json.dumps(_ARGS))}) AS a FROM raw_slices)"""
 
