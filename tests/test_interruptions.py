@@ -128,6 +128,14 @@ def test_a_closed_pipe(arguments):
     assert done.stderr == "" and done.returncode in (0, 128 + signal.SIGPIPE)
 
 
+def test_a_refusal_keeps_its_exit_code_when_nobody_reads_it(tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = cli("analyze", tmp_path / "absent.json", capture_output=False, stderr=writing)
+    os.close(writing)
+    assert done.returncode == 2
+
+
 def test_two_commands_at_once_and_then_a_damaged_cache(tmp_path):
     first, second = (p.communicate() for p in [start("analyze", SAMPLE) for _ in range(2)])
     assert first == second and b"input-stall" in first[0]

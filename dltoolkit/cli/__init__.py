@@ -7,7 +7,7 @@ import sys
 
 from dltoolkit.cli import process
 from dltoolkit.cli.commands import app
-from dltoolkit.cli.output import complain, discard_output
+from dltoolkit.cli.output import complain, discard
 from dltoolkit.errors import DLToolkitError, reason
 
 REFUSED = 2
@@ -28,7 +28,7 @@ def main() -> None:
     except OSError as error:
         place = error.filename or ("standard output" if error.errno in _OF_WRITING else "dltoolkit")
         complain(f"{place}: {reason(error)}.")
-        discard_output()
+        discard(sys.stdout)
         sys.exit(REFUSED)
     finally:
         process.skip_teardown()

@@ -14,9 +14,11 @@ from dltoolkit.wording import printable
 
 
 def complain(message: str, kind: str = "error") -> None:
-    print(
-        f"{kind}: " + "\n".join(map(printable, message.expandtabs(2).split("\n"))), file=sys.stderr
-    )
+    text = "\n".join(map(printable, message.expandtabs(2).split("\n")))
+    try:
+        print(f"{kind}: {text}", file=sys.stderr)
+    except BrokenPipeError:  # As after `2>&1 | head`. The exit code stays what it would have been.
+        discard(sys.stderr)
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -42,13 +44,13 @@ def destination(path: Path | None) -> Iterator[IO[str]]:
             yield file
             file.flush()
         except BrokenPipeError:  # The reader has seen enough, as `head` does.
-            discard_output()
+            discard(sys.stdout)
             raise SystemExit(0) from None
 
 
-def discard_output() -> None:
+def discard(stream: IO[str]) -> None:
     """After a failed write, or the interpreter would flush again as it exits."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say(text: str) -> None:
