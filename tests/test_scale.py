@@ -1,5 +1,6 @@
 """What bounds time and memory on runs with many ranks, names or events. Work is counted."""
 
+import re
 import runpy
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,7 @@ import pytest
 from support import ROOT, US, event, kernel, launch, select, write_trace
 
 import dltoolkit
+from dltoolkit.analyses.algebra import nodes
 from dltoolkit.analyses.base import rows_of
 from dltoolkit.catalog import Catalog, names_in
 from dltoolkit.rules import subject
@@ -92,3 +94,16 @@ def test_one_thread_hands_no_work_to_another(tmp_path, monkeypatch):
     monkeypatch.setenv("DLTOOLKIT_THREADS", "1")
     monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda *_: pytest.fail("a second thread"))
     assert select(launches(tmp_path / "trace.json", 3), "SELECT count(*) FROM kernels") == [(3,)]
+
+
+def test_the_report_says_how_much_algebra_was_not_searched(monkeypatch):
+    def unsearched():
+        with dltoolkit.open(ROOT / "tests/stores/1", run="1002") as run:
+            text = " ".join(run.analyze().warnings)
+        return [int(number) for number in re.findall(r"not in the (\d+) after those", text)]
+
+    assert unsearched() == []
+    monkeypatch.setattr(nodes, "MAX_NODES", 3)
+    (after_three,) = unsearched()
+    monkeypatch.setattr(nodes, "MAX_NODES", 5)
+    assert unsearched() == [after_three - 2]

@@ -48,6 +48,7 @@ def cautions(subject: Subject) -> Iterator[str]:
         unprofiled.doubts,
         _run_ahead,
         inherited_work,
+        _long_graph,
     ):
         yield from check(subject)
 
@@ -140,6 +141,18 @@ def _overhead(subject: Subject) -> Iterator[str]:
                 f"({percent(share)}, {how}), so the host looks slower than it is."
                 + (" Record without stacks, shapes and memory for truer times." if heavy else "")
             )
+
+
+def _long_graph(subject: Subject) -> Iterator[str]:
+    if not subject.catalog.scalar("SELECT EXISTS (FROM dataflow_nodes)"):
+        return
+    from dltoolkit.analyses.algebra import from_torch, nodes
+
+    if more := nodes.left_out(subject.catalog, from_torch.OPENED):
+        yield (
+            f"Linear algebra was searched in the first {nodes.MAX_NODES:,} operators of two steps, "
+            f"and not in the {more:,} after those."
+        )
 
 
 def _run_ahead(subject: Subject) -> Iterator[str]:

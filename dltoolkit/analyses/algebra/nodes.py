@@ -46,16 +46,32 @@ class Node:
         return self.parent.top if self.parent else self
 
 
-def load(tables: Tables, part: Row, opened: frozenset[str]) -> list[Node]:
-    """The top-level nodes. Of PyTorch's, only those named in `opened` have their children."""
-    mine = f"""SELECT * FROM dataflow_nodes
+def _of(part: Row) -> str:
+    return f"""SELECT * FROM dataflow_nodes
         WHERE rank IS NOT DISTINCT FROM {literal(part["rank"])} AND node_id >= {part["first_id"]}"""
+
+
+def _wanted(part: Row, opened: frozenset[str]) -> str:
     parents = f"SELECT node_id FROM mine WHERE name IN {literal(sorted(opened))}"
-    chosen = f"""WITH mine AS ({mine}) FROM mine
+    return f"""WITH mine AS ({_of(part)}) FROM mine
         WHERE {part["is_xla"]} OR (top_level OR parent_id IN ({parents}))
         AND (phase IS DISTINCT FROM 'backward' OR regexp_matches(name, '{_PRODUCT}'))
-            AND (phase IS DISTINCT FROM 'optimizer' OR {part["optimizer_multiplies"]})
-        ORDER BY node_id LIMIT {MAX_NODES}"""
+            AND (phase IS DISTINCT FROM 'optimizer' OR {part["optimizer_multiplies"]})"""
+
+
+def left_out(tables: Tables, opened: frozenset[str]) -> int:
+    """How many nodes `load` has no room for, on the rank with most."""
+    counts = (
+        rows_of(tables, part["trace_id"], f"SELECT count(*) AS n FROM ({_wanted(part, opened)})")
+        for part in parts(tables)
+        if part["nodes"] > MAX_NODES
+    )
+    return max([0, *(rows[0]["n"] - MAX_NODES for rows in counts)])
+
+
+def load(tables: Tables, part: Row, opened: frozenset[str]) -> list[Node]:
+    """The top-level nodes. Of PyTorch's, only those named in `opened` have their children."""
+    chosen = f"{_wanted(part, opened)} ORDER BY node_id LIMIT {MAX_NODES}"
     nodes: dict[int, Node] = {}
     for row in rows_of(tables, part["trace_id"], chosen):
         parent = nodes.get(row["parent_id"])
@@ -79,7 +95,7 @@ def load(tables: Tables, part: Row, opened: frozenset[str]) -> list[Node]:
         UNION ALL
         SELECT DISTINCT ON (storage_id, version) * REPLACE (-1 AS node_id) FROM dataflow_uses
         WHERE {len(nodes) > MAX_NODES // 2} AND node_id > {last_id} AND access = 'read'
-            AND node_id IN (SELECT node_id FROM ({mine}) WHERE top_level)
+            AND node_id IN (SELECT node_id FROM ({_of(part)}) WHERE top_level)
             AND storage_id IN (SELECT storage_id FROM loaded)
         UNION ALL
         SELECT * REPLACE (-1 AS node_id, 'read' AS access) FROM loaded
@@ -112,7 +128,7 @@ def parts(tables: Tables) -> list[Row]:
                 OR count(step) OVER by_rank = 0
         )
         SELECT trace_id, rank, min(step) AS step, min(first_id) AS first_id, count(*) AS steps,
-            any_value(producer) = 'xla' AS is_xla,
+            sum(nodes) AS nodes, any_value(producer) = 'xla' AS is_xla,
             coalesce(bool_or(multiplies), false) AS optimizer_multiplies
         FROM (FROM whole QUALIFY row_number() OVER (
             PARTITION BY trace_id, rank ORDER BY step DESC) <= 2)
