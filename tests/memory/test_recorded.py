@@ -1,6 +1,7 @@
 """Recorded PyTorch programs: their tensors, and the rules about them."""
 
 import functools
+import gc
 import json
 import runpy
 import sys
@@ -30,6 +31,11 @@ def findings(folder):
         ]
 
 
+def recorded(folder):
+    gc.collect()  # The tensors of earlier tests would count towards the peak.
+    return dltoolkit.record(folder, warmup=2, steps=1, framework="torch")
+
+
 @pytest.fixture(scope="module")
 def workload(tmp_path_factory):
     """Runs a script's `main`, with a step after each call of one of its functions."""
@@ -40,7 +46,7 @@ def workload(tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(sys, "argv", [name, *arguments])
             names = runpy.run_path(str(ROOT / f"tests/workloads/{name}.py"))[main].__globals__
-        with dltoolkit.record(folder, warmup=2, steps=1, framework="torch") as recording:
+        with recorded(folder) as recording:
             function = names[step]
             names[step] = lambda *given: (function(*given), recording.step())[0]
             names[main](steps=9)
@@ -52,7 +58,7 @@ def workload(tmp_path_factory):
 def program(folder, names):
     """Records these programs as the parts of one."""
     parts = [PROGRAMS[name]() for name in names]
-    with dltoolkit.record(folder, warmup=2, steps=1, framework="torch") as recording:
+    with recorded(folder) as recording:
         while not recording.done:
             for part in parts:
                 part()

@@ -172,7 +172,10 @@ def test_hostile_names_stay_text(visit, simple, tmp_path):
         page = visit(document, drawn=document is not card)
         assert page.locator("img, [onload], [onclick]").count() == 0
         assert "=1+1</script><!--<img src=x" in page.locator("body").inner_text()
-    page.locator("#modules .mark-rect path").last.hover()
+    block = page.locator("#modules .mark-rect path").last
+    block.scroll_into_view_if_needed()  # Scrolling hides a tooltip, in the frame after it.
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    block.hover()
     assert page.locator("#tip").is_visible()
     assert page.locator("#tip *").count() == 0
     rows = list(csv.reader(saved(page, page.locator("#tables [data-save]").first).splitlines()))
