@@ -144,3 +144,10 @@ def test_samples_hold_no_machine_paths():
         data = path.read_bytes()
         data = gzip.decompress(data) if path.suffix == ".gz" else data
         assert not re.search(rb"/(home|root|work|tmp|Users)/|site-packages", data), path
+
+
+def test_no_pattern_meets_the_fault_in_early_possessive_repeats():
+    """Before Python 3.11.5, such a group is only right if its last choice fails at once."""
+    for path in ROOT.glob("dltoolkit/**/*.py"):
+        text = path.read_text(encoding="utf-8").replace("|(?!))*+", "")
+        assert not re.search(r"\)[*+?]\+", text), path

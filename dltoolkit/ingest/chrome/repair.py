@@ -22,8 +22,8 @@ _ESCAPE = rb'\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F])\w{4}|u[dD][89abAB]\w\w\\u[dD][
 _ESCAPE = _ESCAPE.replace(rb"\w", rb"[0-9a-fA-F]")
 _SOUND = re.compile(
     rb"""(?:[\s{}\]]++ | \[(?!\s*,) | :(?!\s*[,}]) | ,(?!\s*[,}\]])
-    | "(?:[^"\\\x00-\x1f]++|%s)*+"(?=\s*[:,}\]])
-    | (?:-?\d[\d.eE+-]*+|true|false|null)(?=\s*[,}\]]))*+"""
+    | "(?:[^"\\\x00-\x1f]++|%s|(?!))*+"(?=\s*[:,}\]])
+    | (?:-?\d[\d.eE+-]*+|true|false|null)(?=\s*[,}\]])|(?!))*+"""
     % _ESCAPE,
     re.VERBOSE,
 )
@@ -33,7 +33,7 @@ _KEYED_WORD = re.compile(rb':(?<=[\w)%%]":)\s*(%s)\s*[,}]' % _WORD)
 _STRING_END = re.compile(rb'"(?=\s*[:,}\]])')
 # A string that would take in one of these has lost its closing quote, or was torn.
 _EVENT_FIELD = re.compile(rb'"(?:ph|pid|tid|ts|dur|cat|args)"\s*:')
-_WELL_ESCAPED = re.compile(rb'(?:[^\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
+_WELL_ESCAPED = re.compile(rb'(?:[^\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}|(?!))*+')
 _BARE_QUOTE = re.compile(rb'(\\.)|"', re.DOTALL)
 _CONTROL = re.compile(rb"[\x00-\x1f]")
 _LONE_SURROGATES = re.compile("[\ud800-\udfff]+")

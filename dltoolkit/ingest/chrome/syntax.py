@@ -11,12 +11,18 @@ _SKIP = msgspec.json.Decoder(msgspec.Raw).decode
 _TRAILING = "JSON is malformed: trailing characters (byte "
 
 
+def _any_run(*choices: bytes) -> bytes:
+    """A possessive repeat. Before Python 3.11.5 it ends wherever its last choice failed."""
+    return b"(?:%s|(?!))*+" % b"|".join(choices)
+
+
 def _nested(depth: int) -> bytes:
-    return rb"\{(?:[^{}]++" + (b"|" + _nested(depth - 1) if depth > 1 else b"") + rb")*+\}"
+    inner = [_nested(depth - 1)] if depth > 1 else []
+    return rb"\{" + _any_run(rb"[^{}]++", *inner) + rb"\}"
 
 
 # An object with a phase among its own keys, in any place. Braces in strings can mislead it.
-_EVENT = rb'\{(?:[^{}"]++|"(?!ph"\s*:\s*")|' + _nested(8) + rb')*+"ph"'
+_EVENT = rb"\{" + _any_run(rb'[^{}"]++', rb'"(?!ph"\s*:\s*")', _nested(8)) + b'"ph"'
 EVENT = re.compile(_EVENT)
 CUT = re.compile(rb"\}\s*+,(?=\s*+" + _EVENT + rb")")
 
