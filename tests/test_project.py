@@ -43,7 +43,7 @@ INGEST_LAYERS = [
     ["formats"],
     ["sidefiles"],
     ["chrome", "perfetto", "xplane", "dialects", "writer"],
-    ["source", "stage", "varints", "__init__"],
+    ["source", "stage", "protobuf", "__init__"],
 ]
 
 

@@ -26,9 +26,9 @@ from dltoolkit.ingest.perfetto.header import collect_metadata, stage_header
 from dltoolkit.ingest.perfetto.losses import Losses
 from dltoolkit.ingest.perfetto.places import Places
 from dltoolkit.ingest.perfetto.shell import serving
+from dltoolkit.ingest.protobuf import MAX_FIELDS
 from dltoolkit.ingest.source import Source
 from dltoolkit.ingest.stage import Stage
-from dltoolkit.ingest.varints import MAX_FIELDS
 
 PAGE_ROWS = 50_000
 COMPUTE = 2  # A value of the argument `render_stage_category`.

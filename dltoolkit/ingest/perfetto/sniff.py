@@ -2,12 +2,13 @@
 
 import re
 
+from dltoolkit.ingest.protobuf import FIXED_BYTES, SIZED, VARINT, varint
+
 PACKET_TAG = 0x0A
 # An XSpace is framed exactly as a trace is, but a plane has no field with a higher number.
 LAST_PLANE_FIELD = 6
 
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_FIXED_BYTES = {1: 8, 5: 4}
 
 
 def recognizes(head: bytes) -> bool:
@@ -16,7 +17,7 @@ def recognizes(head: bytes) -> bool:
         return False
     at = 0
     while at < len(head) and head[at] == PACKET_TAG:
-        size, at = _varint(head, at + 1)
+        size, at = varint(head, at + 1)
         highest = _highest_field(head, at, at + size)
         at += size
         if highest is None:
@@ -30,23 +31,14 @@ def _highest_field(head: bytes, at: int, end: int) -> int | None:
     """Of as much of a message as the head holds. None if it is no message."""
     highest = 0
     while at < min(end, len(head)):
-        tag, at = _varint(head, at)
+        tag, at = varint(head, at)
         number, wire_type = divmod(tag, 8)
-        if number and wire_type in _FIXED_BYTES:
-            at += _FIXED_BYTES[wire_type]
-        elif number and wire_type in (0, 2):
-            value, at = _varint(head, at)
-            at += value if wire_type else 0
+        if number and wire_type in FIXED_BYTES:
+            at += FIXED_BYTES[wire_type]
+        elif number and wire_type in (VARINT, SIZED):
+            value, at = varint(head, at)
+            at += value if wire_type == SIZED else 0
         else:
             return None
         highest = max(highest, number)
     return highest if at <= end else None
-
-
-def _varint(head: bytes, at: int) -> tuple[int, int]:
-    value = size = 0
-    for size, byte in enumerate(head[at : at + 10], 1):
-        value |= (byte & 0x7F) << 7 * (size - 1)
-        if byte < 0x80:
-            break
-    return value, at + size

@@ -1,8 +1,7 @@
 """Decode many protobuf messages of one type at once, into NumPy columns.
 
-Reading a field of a parsed message from Python costs more than parsing it. Here each round reads
-the next field of every message, so Python's share does not grow with their number. Field names
-and types come from the `perfetto` package's descriptors, and rare messages are left to its classes.
+Field names and types come from the `perfetto` package's descriptors, and rare messages are left to
+its classes.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,7 +16,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from dltoolkit.arrays import Flags, Ints, from_arrow, to_arrow
 from dltoolkit.ingest.perfetto.columns import Text
-from dltoolkit.ingest.varints import FIXED32, FIXED64, MAX_FIELDS, PADDING, SIZED, VARINT, varints
+from dltoolkit.ingest.protobuf import FIXED64, PADDING, SIZED, VARINT, scan, varints
 
 Field = str | int  # A name, or the number of an extension.
 
@@ -58,7 +57,10 @@ class Messages:
         self.descriptor = descriptor
         self.start = start
         self.end = end
-        self._rows, self._tags, self._values, self._after = _scan(buffer, start, end)
+        self._rows, self._tags, self._values, self._after, bad = scan(buffer.octets, start, end)
+        buffer.malformed += int(bad.sum())
+        fixed = np.flatnonzero(self._tags & 7 == FIXED64)
+        self._values[fixed] = buffer.words[self._after[fixed] - 8].view(np.int64)
 
     def __len__(self) -> int:
         return len(self.start)
@@ -176,35 +178,3 @@ class Messages:
 def string(value: str | bytes) -> str:
     """A string field of a parsed message, which is bytes if it is not UTF-8."""
     return value if isinstance(value, str) else value.decode(errors="replace")
-
-
-def _scan(buffer: Buffer, start: Ints, end: Ints) -> list[Ints]:
-    """For every field: its message, its tag, its value or size, and the position after it."""
-    rows = np.flatnonzero(start < end)
-    at, end = start[rows], end[rows]
-    rounds = [(rows[:0], rows[:0], rows[:0], rows[:0])]
-    malformed = []
-    while len(rows):
-        tags, at = buffer.varints(at)
-        wire_type = tags & 7
-        values, after = buffer.varints(at)
-        sizes = values * (wire_type == SIZED)
-        after += sizes
-        bad = (sizes < 0) | (sizes > buffer.size) | (tags < 8)
-        if len(fixed := np.flatnonzero(wire_type & ~SIZED)):
-            values[fixed] = buffer.words[at[fixed]].view(np.int64)
-            after[fixed] = at[fixed] + np.where(wire_type[fixed] == FIXED64, 8, 4)
-            bad[fixed] |= (wire_type[fixed] != FIXED64) & (wire_type[fixed] != FIXED32)
-        bad |= (after > end) | (len(rounds) > MAX_FIELDS)
-        rounds.append((rows, tags, values, after))
-        if bad.any():
-            malformed.append(rows[bad])
-        at = after
-        if not (more := (after < end) & ~bad).all():
-            rows, at, end = rows[more], after[more], end[more]
-    columns = [np.concatenate(column) for column in zip(*rounds, strict=True)]
-    if malformed:
-        buffer.malformed += sum(map(len, malformed))
-        sound = ~np.isin(columns[0], np.concatenate(malformed))
-        columns = [column[sound] for column in columns]
-    return columns

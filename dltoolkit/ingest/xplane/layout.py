@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from dltoolkit.ingest.varints import FIXED32, FIXED64, SIZED, VARINT
+from dltoolkit.ingest.protobuf import FIXED_BYTES, SIZED, VARINT, varint
 from dltoolkit.ingest.xplane import messages
 
 CHUNK_BYTES = 1 << 20
@@ -150,28 +150,17 @@ def _fields(file: BinaryIO, span: Span) -> Iterator[Field]:
     start = span.start
     while start < span.end:
         head = read_span(file, Span(start, min(start + _LONGEST_HEAD, span.end)))
-        try:
-            tag, used = _varint(head, 0)
-            if (wire_type := tag & 7) == SIZED:
-                length, used = _varint(head, used)
-            elif wire_type == VARINT:
-                length = _varint(head, used)[1] - used
-            else:
-                length = {FIXED64: 8, FIXED32: 4}[wire_type]
-        except LookupError:
+        tag, used = varint(head, 0)
+        if (wire_type := tag & 7) == SIZED:
+            length, used = varint(head, used)
+        elif wire_type == VARINT:
+            length, used = 0, varint(head, used)[1]
+        elif wire_type in FIXED_BYTES:
+            length = FIXED_BYTES[wire_type]
+        else:
             return
-        if not 0 < tag >> 3 < 1 << 29:
+        if used > len(head) or not 0 < tag >> 3 < 1 << 29:
             return
         body = Span(start + used, start + used + length)
         yield Field(tag >> 3, wire_type == SIZED, start, body)
         start = body.end
-
-
-def _varint(data: bytes, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte = data[position]
-        value |= (byte & 0x7F) << shift
-        position, shift = position + 1, shift + 7
-        if byte < 0x80:
-            return value, position

@@ -1,8 +1,4 @@
-"""Parse many small protobuf messages at once, into columns.
-
-Each round reads the next field of every message that has one left. Protobuf's own parser would
-make a Python object of each stat, which takes several times as long and holds the GIL.
-"""
+"""Read the fields of XPlane's events and stats, which are many and small, as columns."""
 
 from dataclasses import dataclass
 
@@ -11,19 +7,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dltoolkit.arrays import Flags, Ints
-from dltoolkit.ingest.varints import FIXED32, FIXED64, MAX_FIELDS, PADDING, SIZED, VARINT, varints
+from dltoolkit.ingest.protobuf import FIXED64, PADDING, SIZED, VARINT, scan
 
 
 @dataclass(frozen=True)
 class Shredded:
-    """Every field of the messages, in no order but that each message's keep theirs."""
+    """Some messages' bytes, and their `protobuf.Fields`."""
 
     data: NDArray[np.uint8]
-    rows: Ints  # The message that the field is in.
+    rows: Ints
     tags: Ints
-    values: Ints  # A varint, or the length of a sized field.
-    ends: Ints  # Where the field ends in `data`.
-    bad: Flags  # For each message, whether it does not parse. Then it has no fields.
+    values: Ints
+    ends: Ints
+    bad: Flags
 
     def varints(self, number: int) -> tuple[Ints, Ints]:
         """The rows that have the field, and its signed values."""
@@ -69,28 +65,4 @@ def shred(records: pa.Array) -> Shredded:
     _, offset_bytes, content = records.buffers()
     offsets = np.frombuffer(offset_bytes or bytes(8), np.int64, len(records) + 1)
     data = np.frombuffer(b"".join([content or b"", PADDING]), np.uint8)
-    bad = np.zeros(len(records), bool)
-    rows = np.flatnonzero(np.diff(offsets))
-    position, limit = offsets[rows], offsets[rows + 1]
-    rounds = [(rows[:0],) * 4]
-    while len(rows):
-        tags, body = varints(data, position)
-        values, position = varints(data, body)
-        wire_type = tags & 7
-        sized = wire_type == SIZED
-        length = values * sized
-        position += length
-        broken = (tags < 8) | (length.view(np.uint64) > len(data))
-        if len(rare := np.flatnonzero(~sized & (wire_type != VARINT))):
-            position[rare] = body[rare] + np.where(wire_type[rare] == FIXED64, 8, 4)
-            broken[rare] |= ~np.isin(wire_type[rare], (FIXED64, FIXED32))
-        broken |= (position > limit) | (len(rounds) > MAX_FIELDS)
-        bad[rows[broken]] = True
-        rounds.append((rows, tags, values, position))
-        if not (more := (position < limit) & ~broken).all():
-            left = np.flatnonzero(more)
-            rows, position, limit = rows[left], position[left], limit[left]
-    rows, tags, values, ends = map(np.concatenate, zip(*rounds, strict=True))
-    if bad.any():
-        tags[bad[rows]] = 0
-    return Shredded(data, rows, tags, values, ends, bad)
+    return Shredded(data, *scan(data, offsets[:-1], offsets[1:]))
