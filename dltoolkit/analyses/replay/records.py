@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dltoolkit import library
 from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.replay.columns import Columns, fetch, join
 from dltoolkit.analyses.replay.sample import LONGEST_QUEUE_NS, Sample
@@ -18,11 +19,12 @@ SYNC, COPY, FREE, STREAM_WAIT, GRAPH, QUEUE, GATHER = range(7)
 DEVICE, STREAM, EVENT, ARRAY = range(4)  # What a sync is for.
 
 # Beside a device, a span has the cause that `idle_causes` would give it if the device waited.
-_BESIDE_DEVICE = """(
+_IDLE = library.load("idle_causes").parameters
+_BESIDE_DEVICE = f"""(
 SELECT *, CASE WHEN activity = 'communication' THEN 'host-comm'
     WHEN activity NOT IN ('operator', 'python', 'runtime') THEN activity
-    WHEN activity = 'runtime' AND event_dur_ns >= 2000000 THEN 'driver'
-    WHEN dur_ns <= 1000000 THEN 'launch'
+    WHEN activity = 'runtime' AND event_dur_ns >= {_IDLE["slow_call_ns"].default} THEN 'driver'
+    WHEN dur_ns <= {_IDLE["short_gap_ns"].default} THEN 'launch'
     WHEN activity <> 'python' THEN 'cpu'
     WHEN event_id IS NULL THEN 'unexplained' ELSE 'python' END AS cause
 FROM host_spans)"""
