@@ -135,7 +135,7 @@ TABLES = {
         | TIME
         | {
             "kind": ("VARCHAR", "`launch`, `copy`, `sync`, `alloc` or `other`."),
-            "blocks": ("VARCHAR", "Why it makes the host wait: `sync` or `copy`; else NULL."),
+            "blocking": ("VARCHAR", "Why it makes the host wait: `sync` or `copy`; else NULL."),
             "device_events": ("BIGINT", "Device events that it started."),
         }
         | OPERATOR

@@ -7,7 +7,7 @@
 -- [columns]
 -- run_id = "Run the row belongs to."
 -- rank = "Rank; NULL if unstated."
--- reason = "`sync` or `copy`, as `runtime_calls.blocks`."
+-- reason = "`sync` or `copy`, as `runtime_calls.blocking`."
 -- top_op = "Operator that the program called."
 -- phase = "Phase of the step."
 -- source_file = "File of the user's code; NULL if unattributed."

@@ -4,7 +4,7 @@
 -- [columns]
 -- trace_id = "Trace the row belongs to."
 -- rank = "Rank; NULL if unstated."
--- reason = "`sync` or `copy`, as `runtime_calls.blocks`."
+-- reason = "`sync` or `copy`, as `runtime_calls.blocking`."
 -- call = "The runtime call."
 -- top_op = "Operator that the program called."
 -- source_file = "File of the user's code; NULL if unattributed."
@@ -15,8 +15,8 @@
 -- total_ns = "Host time in them."
 -- max_ns = "The longest."
 
-SELECT trace_id, rank, blocks AS reason, name AS call, top_op, source_file, source_line,
+SELECT trace_id, rank, blocking AS reason, name AS call, top_op, source_file, source_line,
     source_function, source_exact, count(*) AS calls, sum(dur_ns)::BIGINT AS total_ns,
     max(dur_ns) AS max_ns
-FROM runtime_calls WHERE blocks IS NOT NULL
+FROM runtime_calls WHERE blocking IS NOT NULL
 GROUP BY ALL ORDER BY total_ns DESC, trace_id, rank, call, top_op, source_file, source_line;

@@ -129,4 +129,4 @@ def test_rocprofv3(opened):
         ("kernel", 100, 2, 3, 120, 10, True, None, None),
         ("copy", 90, 2, 3, 140, 260, False, "DtoH", 64),
     ]
-    assert run.sql("SELECT blocks FROM runtime_calls WHERE name = 'hipMemcpy'").item() == "copy"
+    assert run.sql("SELECT blocking FROM runtime_calls WHERE name = 'hipMemcpy'").item() == "copy"

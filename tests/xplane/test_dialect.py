@@ -81,7 +81,7 @@ def test_a_gpu_run(read, write):
     ]
     owners = run.sql("SELECT step, phase, source_file, source_line FROM kernels ORDER BY start_ns")
     assert owners.rows() == [(7, "forward", "model.py", 12), (7, "backward", "model.py", 12)]
-    assert run.sql("SELECT name, kind, blocks FROM runtime_calls ORDER BY start_ns").rows() == [
+    assert run.sql("SELECT name, kind, blocking FROM runtime_calls ORDER BY start_ns").rows() == [
         ("MemcpyH2D", "copy", "copy"),
         ("fusion_kernel", "launch", None),
         ("hipModuleLaunchKernel", "launch", None),
@@ -168,7 +168,7 @@ def test_on_a_cpu_a_wait_is_the_operators_time(read):
         "while.1",
     ]
     assert run.sql("SELECT thread_name FROM threads WHERE role = 'main'").item() == "python"
-    assert run.sql("SELECT count(blocks) FROM runtime_calls").item() == 0
+    assert run.sql("SELECT count(blocking) FROM runtime_calls").item() == 0
 
 
 def test_only_the_users_frames_are_sources(read):

@@ -38,7 +38,7 @@ _WORK = f"""{_TIMES}, device, stream, launch_id, launch_ns - from_ns AS launch,
         WHEN direction IN ('HtoD', 'DtoH') THEN {TRANSFER} ELSE {MEMORY} END AS kind"""
 
 _CALLS = f"""(
-SELECT *, CASE WHEN blocks = 'sync' THEN {SYNC} WHEN blocks = 'copy' THEN {COPY}
+SELECT *, CASE WHEN blocking = 'sync' THEN {SYNC} WHEN blocking = 'copy' THEN {COPY}
     WHEN kind = 'alloc' AND contains(name, 'Free') THEN {FREE}
     WHEN contains(name, 'StreamWaitEvent') THEN {STREAM_WAIT}
     WHEN contains(name, 'GraphLaunch') THEN {GRAPH} END AS reason

@@ -68,8 +68,8 @@ def _activities(slices: Slices, tree: Tree, launches: Launches) -> Ints:
         "communication": slices.have("activity", "communication"),
         "runtime": slices.have("kind", "runtime"),
         "alloc": slices.have("call", "alloc"),
-        "sync": launches.blocks == SYNC,
-        "copy": launches.blocks == COPY,
+        "sync": launches.blocking == SYNC,
+        "copy": launches.blocking == COPY,
         **{name: take(slices.have("activity", name), tree.region, False) for name in _REGIONS},
     }
     # The compiler makes so many objects that collecting them is part of its cost.
@@ -85,7 +85,7 @@ def _worth_naming(slices: Slices, tree: Tree, launches: Launches, role: Ints) ->
     or take long. Everything else is part of one of those."""
     long = slices.dur_ns >= LONG_CALL_NS
     named: Flags = (
-        slices.have("activity") | (launches.blocks != NONE) | slices.have("call", "alloc")
+        slices.have("activity") | (launches.blocking != NONE) | slices.have("call", "alloc")
     )
     named |= (
         slices.have("kind", "op", "annotation") & tree.top_level & ~slices.have("marks", "step")

@@ -13,8 +13,8 @@ from dltoolkit.ingest.link.intervals import last_before, pack
 from dltoolkit.ingest.link.nest import Tree
 from dltoolkit.ingest.link.slices import DEVICE_KINDS, Slices
 
-BLOCKS = ("sync", "copy")
-SYNC, COPY = range(len(BLOCKS))
+BLOCKING = ("sync", "copy")
+SYNC, COPY = range(len(BLOCKING))
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Launches:
     work: Ints  # The rows that are timed device events.
     launch: Ints  # For each of those, its call.
     ambiguous: Flags  # For each of those, whether several calls had its id.
-    blocks: Ints  # For every slice, its index in `BLOCKS` if it makes the host wait.
+    blocking: Ints  # For every slice, its index in `BLOCKING` if it makes the host wait.
     known: bool  # Some device event of the trace has a launch.
 
 
@@ -39,7 +39,7 @@ def link_launches(slices: Slices, tree: Tree, known: bool = False) -> Launches:
         found = own != NONE
         launch[again[found]], ambiguous[again[found]] = own[found], still[found]
     known = known or bool((launch != NONE).any())
-    return Launches(work, launch, ambiguous, _blocks(slices, tree, work, launch), known)
+    return Launches(work, launch, ambiguous, _blocking(slices, tree, work, launch), known)
 
 
 def _match(slices: Slices, calls: Ints, work: Ints, scope: Ints) -> tuple[Ints, Flags]:
@@ -66,7 +66,7 @@ def _match(slices: Slices, calls: Ints, work: Ints, scope: Ints) -> tuple[Ints, 
     return take(calls, index), count > 1
 
 
-def _blocks(slices: Slices, tree: Tree, work: Ints, launch: Ints) -> Ints:
+def _blocking(slices: Slices, tree: Tree, work: Ints, launch: Ints) -> Ints:
     """A copy makes the host wait if its call is synchronous or its host memory is pageable.
 
     A wait is a `copy` where moving data is the purpose, and a `sync` where an operator needs a
@@ -83,7 +83,7 @@ def _blocks(slices: Slices, tree: Tree, work: Ints, launch: Ints) -> Ints:
     waits &= ~started("direction", "DtoD", "PtoP")
     reads_back = started("direction", "DtoH") & (tree.op != NONE) & ~in_copy_op
     sync = slices.have("call", "sync")
-    blocks = np.full(len(slices), NONE, np.int8)
-    blocks[waits | sync] = COPY
-    blocks[waits & reads_back | sync & ~in_copy_op] = SYNC
-    return blocks
+    blocking = np.full(len(slices), NONE, np.int8)
+    blocking[waits | sync] = COPY
+    blocking[waits & reads_back | sync & ~in_copy_op] = SYNC
+    return blocking

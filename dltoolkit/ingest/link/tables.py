@@ -22,7 +22,7 @@ from dltoolkit.ingest.link.attribution import PHASES, Owners
 from dltoolkit.ingest.link.costs import Costs
 from dltoolkit.ingest.link.dictionary import Dictionary
 from dltoolkit.ingest.link.host import ACTIVITIES, Spans
-from dltoolkit.ingest.link.launches import BLOCKS, Launches
+from dltoolkit.ingest.link.launches import BLOCKING, Launches
 from dltoolkit.ingest.link.nest import Tree
 from dltoolkit.ingest.link.part import Part
 from dltoolkit.ingest.link.slices import Slices
@@ -83,7 +83,7 @@ def runtime_calls(part: Part, owners: Owners, launches: Launches) -> Iterator[Ba
             | _attribution(s, owners, rows)
             | {
                 "kind": _words(kind[s.label[rows]], _CALL_KINDS),
-                "blocks": _words(launches.blocks[rows], BLOCKS),
+                "blocking": _words(launches.blocking[rows], BLOCKING),
                 "device_events": to_arrow(started[rows]),
             }
         )

@@ -26,7 +26,7 @@ GROUP BY name ORDER BY per_step_ns DESC, name"""
 _WAITS = f"""SELECT top_op, name, (sum(dur_ns) / {STEPS})::BIGINT AS per_step_ns,
     count(*) / {STEPS} AS calls, {PLACE} AS place
 FROM runtime_calls x {STEADY}
-WHERE blocks IS NOT NULL GROUP BY ALL ORDER BY per_step_ns DESC, name"""
+WHERE blocking IS NOT NULL GROUP BY ALL ORDER BY per_step_ns DESC, name"""
 
 _CRITICAL = f"""SELECT top_op, place AS side, sum(per_step_ns)::BIGINT AS per_step_ns,
     {PLACE} AS line
