@@ -1,5 +1,6 @@
 """Unpack tar and zip files. Only plain files are made, and only below the folder that is given."""
 
+import bz2
 import contextlib
 import errno
 import lzma
@@ -27,6 +28,8 @@ RESERVE_BYTES = 100_000_000  # Left free, so that one huge member does not stop 
 # By name, since checkpoints and NumPy's files are zip files too.
 _NAME = re.compile(r"(?i)\.(zip|tar|tgz|tbz2|txz|tzst|tar\.(gz|bz2|xz|zst))$")
 _OF_NO_USE = re.compile(rb"PK\x03\x04|\x80[\x02-\x05]|\x89(PNG|HDF)|\xff\xd8\xff|\x93NUMPY|\x7fELF")
+_BZIP2 = re.compile(rb"BZh[1-9]1AY&SY")
+_LZMA_MAGICS = (b"\xfd7zXZ\0", b"\x5d\0\0\x80")
 # RuntimeError: an encrypted member, or an unknown compression.
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -102,10 +105,8 @@ def _extract(member: _Member, target: Path, depth: int) -> list[Fault]:
 
 def _members(archive: Path) -> Iterator[_Member]:
     with archive.open("rb") as file:
-        magic = file.read(4)
-    if magic.startswith(b"PK"):
-        return _zipped(archive)
-    return _tarred(archive, magic.startswith((GZIP_MAGIC, *ZSTD_MAGICS)))
+        head = file.read(HEAD_BYTES)
+    return _zipped(archive) if head.startswith(b"PK") else _tarred(archive, head)
 
 
 def _zipped(archive: Path) -> Iterator[_Member]:
@@ -124,11 +125,20 @@ def _zip_time(info: zipfile.ZipInfo) -> float:
         return 0
 
 
-def _tarred(archive: Path, by_source: bool) -> Iterator[_Member]:
-    """In one pass. `by_source`: a compression that the traces' own reader knows, and checks."""
+def _inflated(archive: Path, head: bytes) -> contextlib.AbstractContextManager[object]:
+    """`tarfile`'s own decompression stops after the first stream, and misses a cut checksum."""
+    if head.startswith((GZIP_MAGIC, *ZSTD_MAGICS)):
+        return open_source(archive)
+    if _BZIP2.match(head):
+        return bz2.open(archive)
+    return lzma.open(archive) if head.startswith(_LZMA_MAGICS) else archive.open("rb")
+
+
+def _tarred(archive: Path, head: bytes) -> Iterator[_Member]:
+    """In one pass."""
     with (
-        open_source(archive) if by_source else archive.open("rb") as stream,
-        tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|*") as tar,
+        _inflated(archive, head) as stream,
+        tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|") as tar,
     ):
         for info in tar:
             if info.isfile():

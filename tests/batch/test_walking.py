@@ -1,8 +1,10 @@
 """Which files form which run, in folders and in tar and zip files."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import os
 import shutil
 import tarfile
@@ -128,6 +130,20 @@ def test_members_stay_inside_the_folder_and_a_cut_is_noticed(tmp_path, name):
     (tmp_path / name).write_bytes(packed[: len(packed) // 2])
     assert any("is damaged" in f for _, f in archives.unpack(tmp_path / name, tmp_path / "cut"))
     assert "last" not in files_in(tmp_path / "cut")
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_tar_compressed_in_pieces_is_read_to_its_last_byte(tmp_path, compress):
+    """As parallel compressors, such as pbzip2, write it."""
+    members = {"x": os.urandom(3000).hex().encode(), "y": b"2"}
+    whole = tarred(members)
+    packed = compress(whole[:2000]) + compress(whole[2000:])
+    (tmp_path / "a.tar").write_bytes(packed)
+    assert archives.unpack(tmp_path / "a.tar", tmp_path / "out") == []
+    assert files_in(tmp_path / "out") == members
+
+    (tmp_path / "a.tar").write_bytes(compress(whole)[:-3])
+    assert any("is damaged" in f for _, f in archives.unpack(tmp_path / "a.tar", tmp_path / "cut"))
 
 
 def test_links_are_not_made_and_a_tar_cut_between_members_is_damaged(tmp_path):
