@@ -107,6 +107,7 @@ def test_nothing_imports_a_rule():
             r"duckdb|numpy|dltoolkit\.(api|ingest|rules)",
         ),
         ("import dltoolkit.cli; dltoolkit.open", r"polars|dltoolkit\.(batch|compare|fleet|page)"),
+        ("import dltoolkit.ingest.perfetto, dltoolkit.ingest.xplane", r"numpy|pyarrow"),
     ],
 )
 def test_start_up_loads_only_what_is_needed(code, unneeded):

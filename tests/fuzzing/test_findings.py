@@ -92,7 +92,7 @@ def test_text_with_a_block_of_zeros_reaches_sql():
 
 
 def test_an_xplane_event_of_endless_fields(monkeypatch):
-    monkeypatch.setattr("dltoolkit.ingest.protobuf.MAX_FIELDS", 10)
+    monkeypatch.setattr("dltoolkit.ingest.protobuf.bulk.MAX_FIELDS", 10)
     fields = shred.shred(shred.binary([xspace.number(1, 5) * count for count in (10, LONG)]))
     assert fields.bad.tolist() == [False, True]
     assert fields.dense(1).tolist() == [5, 0]

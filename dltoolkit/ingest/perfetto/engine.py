@@ -26,7 +26,7 @@ from dltoolkit.ingest.perfetto.header import collect_metadata, stage_header
 from dltoolkit.ingest.perfetto.losses import Losses
 from dltoolkit.ingest.perfetto.places import Places
 from dltoolkit.ingest.perfetto.shell import serving
-from dltoolkit.ingest.protobuf import MAX_FIELDS
+from dltoolkit.ingest.protobuf.bulk import MAX_FIELDS
 from dltoolkit.ingest.source import Source
 from dltoolkit.ingest.stage import Stage
 

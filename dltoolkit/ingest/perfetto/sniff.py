@@ -2,7 +2,7 @@
 
 import re
 
-from dltoolkit.ingest.protobuf import FIXED_BYTES, SIZED, VARINT, varint
+from dltoolkit.ingest.protobuf import field_head, varint
 
 PACKET_TAG = 0x0A
 # An XSpace is framed exactly as a trace is, but a plane has no field with a higher number.
@@ -31,14 +31,8 @@ def _highest_field(head: bytes, at: int, end: int) -> int | None:
     """Of as much of a message as the head holds. None if it is no message."""
     highest = 0
     while at < min(end, len(head)):
-        tag, at = varint(head, at)
-        number, wire_type = divmod(tag, 8)
-        if number and wire_type in FIXED_BYTES:
-            at += FIXED_BYTES[wire_type]
-        elif number and wire_type in (VARINT, SIZED):
-            value, at = varint(head, at)
-            at += value if wire_type == SIZED else 0
-        else:
+        if (found := field_head(head, at)) is None:
             return None
-        highest = max(highest, number)
+        number, _, start, length = found
+        highest, at = max(highest, number), start + length
     return highest if at <= end else None

@@ -9,14 +9,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from dltoolkit.arrays import Flags, Ints, from_arrow, to_arrow
+from dltoolkit.arrays import Flags, Ints, to_arrow
 from dltoolkit.ingest.perfetto.columns import Text
-from dltoolkit.ingest.protobuf import FIXED64, PADDING, SIZED, VARINT, scan, varints
+from dltoolkit.ingest.protobuf import FIXED64, SIZED, VARINT
+from dltoolkit.ingest.protobuf.bulk import PADDING, scan, varints
 
 Field = str | int  # A name, or the number of an extension.
 
@@ -36,7 +36,6 @@ class Buffer:
         self.size = len(data)
         self.data = data + PADDING
         self.octets = np.frombuffer(self.data, np.uint8)
-        self.words: Any = np.ndarray(len(self.data) - 7, "<u8", self.data, strides=(1,))
         self.malformed = 0  # How many messages could not be decoded.
 
     def varints(self, at: Ints) -> tuple[Ints, Ints]:
@@ -57,17 +56,15 @@ class Messages:
         self.descriptor = descriptor
         self.start = start
         self.end = end
-        self._rows, self._tags, self._values, self._after, bad = scan(buffer.octets, start, end)
-        buffer.malformed += int(bad.sum())
-        fixed = np.flatnonzero(self._tags & 7 == FIXED64)
-        self._values[fixed] = buffer.words[self._after[fixed] - 8].view(np.int64)
+        self._fields = scan(buffer.octets, start, end)
+        buffer.malformed += int(self._fields.bad.sum())
 
     def __len__(self) -> int:
         return len(self.start)
 
     @cached_property
     def _present(self) -> set[int]:
-        return set(to_arrow(self._tags).unique().to_pylist())
+        return set(to_arrow(self._fields.tags).unique().to_pylist())
 
     @property
     def field_numbers(self) -> set[int]:
@@ -80,7 +77,11 @@ class Messages:
         else:
             number = self.descriptor.fields_by_name[field].number
             tag = number << 3 | (self._wire_type(field) if wire_type is None else wire_type)
-        return np.flatnonzero(self._tags == tag) if tag in self._present else np.empty(0, np.int64)
+        return (
+            np.flatnonzero(self._fields.tags == tag)
+            if tag in self._present
+            else np.empty(0, np.int64)
+        )
 
     def _wire_type(self, field: Field) -> int:
         if isinstance(field, int):
@@ -88,34 +89,36 @@ class Messages:
         return _WIRE_TYPES.get(self.descriptor.fields_by_name[field].type, VARINT)
 
     def _in_order(self, found: Ints) -> Ints:
-        return found[np.argsort(self._rows[found], kind="stable")]
+        return found[np.argsort(self._fields.rows[found], kind="stable")]
 
     def has(self, *fields: str) -> Flags:
         """Which messages have any of the fields."""
         flags = np.zeros(len(self), bool)
         for field in fields:
-            flags[self._rows[self._locate(field)]] = True
+            flags[self._fields.rows[self._locate(field)]] = True
         return flags
 
     def rows_with(self, number: int) -> Ints:
         """The messages that have a field of this number, whatever its type."""
-        return np.unique(self._rows[self._tags >> 3 == number])
+        return np.unique(self._fields.rows[self._fields.tags >> 3 == number])
 
     def number(self, field: str, default: int | Ints = 0) -> Ints:
         """The 64 bits of a numeric field."""
         values = np.full(len(self), default, np.int64)
         found = self._locate(field)
-        values[self._rows[found]] = self._values[found]
+        values[self._fields.rows[found]] = self._fields.values[found]
         return values
 
     def numbers(self, field: Field) -> tuple[Ints, Ints]:
         """The row and value of each element of a repeated numeric field, packed or not."""
         found = self._locate(field)
-        rows, values = [self._rows[found]], [self._values[found]]
+        rows, values = [self._fields.rows[found]], [self._fields.values[found]]
         for run in self._locate(field, SIZED).tolist():
-            size = self._values[run]
-            values.append(self.buffer.packed(self._after[run] - size, size, self._wire_type(field)))
-            rows.append(np.full(len(values[-1]), self._rows[run]))
+            size = self._fields.values[run]
+            values.append(
+                self.buffer.packed(self._fields.ends[run] - size, size, self._wire_type(field))
+            )
+            rows.append(np.full(len(values[-1]), self._fields.rows[run]))
         order = np.argsort(every := np.concatenate(rows), kind="stable")
         return every[order], np.concatenate(values)[order]
 
@@ -130,26 +133,21 @@ class Messages:
 
     def blobs(self, field: Field) -> tuple[Ints, Ints, list[bytes]]:
         """Each occurrence's row and its index in the list of the field's distinct contents."""
-        found = self._in_order(self._locate(field, SIZED))
-        if not len(found):
+        if not len(found := self._locate(field, SIZED)):
             return found, found, []
-        end = self._after[found]
-        # The gaps between the values are values too, which spares a copy with an index per byte.
-        edges = np.column_stack([end - self._values[found], end]).astype(np.int32)
-        buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.buffer.data)]
-        with_gaps = pa.Array.from_buffers(pa.binary(), edges.size - 1, buffers)
-        encoded = with_gaps.take(to_arrow(np.arange(0, edges.size, 2))).dictionary_encode()
-        codes = from_arrow(encoded.indices).astype(np.int64)
-        return self._rows[found], codes, encoded.dictionary.to_pylist()
+        rows, codes, contents = self._fields.distinct(found)
+        return rows, codes.astype(np.int64), contents.to_pylist()
 
     def children(self, field: Field, among: Flags | None = None) -> tuple[Ints, "Messages"]:
         """The messages in a field, and the row that each is in."""
         found = self._in_order(self._locate(field, SIZED))
         if among is not None:
-            found = found[among[self._rows[found]]]
-        end = self._after[found]
+            found = found[among[self._fields.rows[found]]]
+        end = self._fields.ends[found]
         inner = None if isinstance(field, int) else self._message_type(field)
-        return self._rows[found], Messages(self.buffer, inner, end - self._values[found], end)
+        return self._fields.rows[found], Messages(
+            self.buffer, inner, end - self._fields.values[found], end
+        )
 
     def converted(self, field: str, convert: Callable[[Any], str]) -> tuple[Ints, Text]:
         """Each occurrence's row, and the text made of it as an instance of the package's class."""

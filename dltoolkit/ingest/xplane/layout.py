@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from dltoolkit.ingest.protobuf import FIXED_BYTES, SIZED, VARINT, varint
+from dltoolkit.ingest.protobuf import SIZED, field_head
 from dltoolkit.ingest.xplane import messages
 
 CHUNK_BYTES = 1 << 20
@@ -150,17 +150,11 @@ def _fields(file: BinaryIO, span: Span) -> Iterator[Field]:
     start = span.start
     while start < span.end:
         head = read_span(file, Span(start, min(start + _LONGEST_HEAD, span.end)))
-        tag, used = varint(head, 0)
-        if (wire_type := tag & 7) == SIZED:
-            length, used = varint(head, used)
-        elif wire_type == VARINT:
-            length, used = 0, varint(head, used)[1]
-        elif wire_type in FIXED_BYTES:
-            length = FIXED_BYTES[wire_type]
-        else:
+        if (found := field_head(head, 0)) is None:
             return
-        if used > len(head) or not 0 < tag >> 3 < 1 << 29:
+        number, wire_type, used, length = found
+        if used > len(head) or number >= 1 << 29:
             return
         body = Span(start + used, start + used + length)
-        yield Field(tag >> 3, wire_type == SIZED, start, body)
+        yield Field(number, wire_type == SIZED, start, body)
         start = body.end

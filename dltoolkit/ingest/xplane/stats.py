@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dltoolkit.arrays import NONE, Ints, take, to_arrow
+from dltoolkit.ingest.protobuf.bulk import Fields
 from dltoolkit.ingest.xplane.messages import text
-from dltoolkit.ingest.xplane.shred import Shredded, binary, shred
+from dltoolkit.ingest.xplane.shred import binary, shred
 
 METADATA_ID, DOUBLE, UINT64, INT64, TEXT, BYTES, REFERENCE = range(1, 8)  # Fields of XStat.
 
@@ -66,7 +67,7 @@ def _look_up(ids: Ints, words: Mapping[int, str]) -> list[str]:
     return [words.get(id_, str(id_)) for id_ in ids.tolist()]
 
 
-def _values(fields: Shredded, words: Mapping[int, str]) -> Iterator[tuple[Ints, pa.Array]]:
+def _values(fields: Fields, words: Mapping[int, str]) -> Iterator[tuple[Ints, pa.Array]]:
     """For each type of value, the stats that have one and its JSON."""
     for number, dtype in ((UINT64, np.uint64), (INT64, np.int64)):
         rows, integers = fields.varints(number)
