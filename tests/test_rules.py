@@ -226,6 +226,19 @@ def test_a_pool_that_grows_once_is_no_churn(play):
     assert play(allocating, until=1).findings == []
 
 
+def test_without_steps_one_long_free_among_short_ones_is_warm_up(play):
+    def program(sim, _, first_us):
+        with sim.op("aten::conv2d"):
+            sim.call("cudaFree", first_us)
+        for _ in range(5):
+            allocating(sim, 0, until=1)
+
+    assert rules_of(play(program, steps=1, first_us=2000)) == ["allocator-churn"]
+    (finding,) = play(program, steps=1, first_us=500_000).findings
+    assert finding.rule == "warm-up"
+    assert "sets itself up" in finding.detail
+
+
 def starting(sim, number):
     with sim.op("aten::conv2d"):
         sim.launch("conv_kernel", 1000, call_us=500_000 if number == 0 else 5)

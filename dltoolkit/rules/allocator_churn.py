@@ -22,7 +22,8 @@ def allocator_churn(subject: Subject) -> Iterator[Finding]:
     Saving: what a step gains without these calls.
 
     When it is wrong: the cache also grows during the first steps of a healthy run. That is told
-    apart, as `warm-up`, by not recurring in most steps.
+    apart, as `warm-up`, by not recurring in most steps or, within one step, by being mostly one
+    call.
     """
     if not needs_device(subject):
         return

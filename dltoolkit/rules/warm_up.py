@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from dltoolkit.analyses.replay.changes import Without
-from dltoolkit.database import literal
+from dltoolkit.database import Row, literal
 from dltoolkit.findings import Finding
 from dltoolkit.rules.base import MIN_SHARE, rule, with_remedy
 from dltoolkit.rules.shared.compiling import compiles_recur
@@ -56,6 +56,12 @@ def warm_up(subject: Subject) -> Iterator[Finding]:
     yield from list(_inside_steady_time(subject, fix)) or _slow_start(subject, fix)
 
 
+def _what(site: Row) -> str:
+    """A slow free grows no pool: libraries set themselves up inside one."""
+    sets_up = site["cause"] == "alloc" and "Free" in site["name"]
+    return _WHAT["driver" if sets_up else site["cause"]]
+
+
 def _comes_back(subject: Subject, cause: str, cost: Saving) -> bool:
     if cause == "compile":
         return compiles_recur(subject)
@@ -80,7 +86,7 @@ def _inside_steady_time(subject: Subject, fix: str) -> Iterator[Finding]:
         inside = f" in {short_name(top['top_op'])}" if top["top_op"] else ""
         detail = (
             f"One {short_name(top['name'])} call{inside} holds things up for "
-            f"{duration(top['longest_ns'])}: probably {_WHAT[top['cause']]}."
+            f"{duration(top['longest_ns'])}: probably {_what(top)}."
         )
         if (all_ns := subject.cost(saving.rank, *once)) > 1.2 * top["longest_ns"]:
             detail += f" Such calls take {duration(all_ns)} {subject.a_step}."
@@ -107,7 +113,7 @@ def _slow_start(subject: Subject, fix: str) -> Iterator[Finding]:
         title="The first step is slow" if start["slow_steps"] == 1 else "The first steps are slow",
         detail=f"Starting takes {duration(start['once_ns'])} more than usual over "
         f"{count(start['slow_steps'], 'step')}"
-        + (f", mostly because {_WHAT[sites[0]['cause']]}" if explained else "")
+        + (f", mostly because {_what(sites[0])}" if explained else "")
         + ". That is paid once, and is left out of the other figures.",
         fix=fix,
         source=main_source(sites, "dur_ns") if explained else None,

@@ -13,10 +13,15 @@ def recurs(cost: Saving) -> bool:
 
 
 def allocations_recur(subject: Subject, cost: Saving) -> bool:
-    """Within a single window, only memory that is given back shows that more will be needed."""
+    """Within a single window, only memory that is given back shows that more will be needed.
+
+    A cost that is mostly one call is paid once: libraries set themselves up inside a free.
+    """
     if cost.evidence["steps"] > 1:
         return recurs(cost)
     sites = subject.sites(cost.rank, "alloc")
     frees = sum(site["pieces_per_step"] for site in sites if "Free" in site["name"])
     others = sum(site["pieces_per_step"] for site in sites) - frees
-    return bool(min(frees, others) >= MIN_FREES)
+    longest_ns = max((site["longest_ns"] for site in sites), default=0)
+    spread = longest_ns * 2 <= subject.cost(cost.rank, "alloc")
+    return bool(min(frees, others) >= MIN_FREES and spread)
