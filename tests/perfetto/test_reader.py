@@ -185,6 +185,9 @@ def test_what_is_skipped_is_named(opened, monkeypatch):
         (b"\0" * 40, "not packets"),
         (b"\x0a\xff\xff\xff\x07", "not packets"),
         (field(1, b"\x5a\x7f"), "Malformed"),
+        # Two events in one packet: instants, and an instant beside a GPU's stage.
+        (field(1, b"\x40\x01" + field(11, b"\x48\x03") * 2), "Malformed"),
+        (field(1, b"\x40\x01" + field(11, b"\x48\x03") + field(53, b"\x08\x01")), "Malformed"),
         (field(1, field(50, b"not zlib")), "cannot be opened"),
         (field(1, field(133, b"not zstd")), "cannot be opened"),
         (field(1, field(50, zlib.compress(bytes(2000)))), "cannot be opened"),

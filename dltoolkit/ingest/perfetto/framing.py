@@ -9,7 +9,7 @@ from isal import isal_zlib
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TracePacket
 
 from dltoolkit.arrays import Flags, Ints
-from dltoolkit.ingest.perfetto.losses import Losses
+from dltoolkit.ingest.perfetto.losses import MALFORMED, Losses
 from dltoolkit.ingest.perfetto.sniff import PACKET_TAG
 from dltoolkit.ingest.perfetto.wire import Buffer, Messages
 from dltoolkit.ingest.source import Source
@@ -40,7 +40,7 @@ def _flatten(
     for packets in _cut(iter(pieces), losses):
         if not (compressed := packets.has(*_COMPRESSED)).any():
             yield packets
-            losses.lose("Malformed records that were left out", packets.buffer.malformed)
+            losses.lose(MALFORMED, packets.buffer.malformed)
         else:
             opened = _opened(packets, compressed, losses, depth < MAX_COMPRESSION_DEPTH)
             yield from _flatten(_counted(opened, source), source, losses, depth + 1)

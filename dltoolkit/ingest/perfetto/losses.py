@@ -8,6 +8,8 @@ from dltoolkit.ingest.stage import Stage
 
 MAX_LISTED = 8
 
+MALFORMED = "Malformed records that were left out"
+
 
 @dataclass
 class Losses:

@@ -15,12 +15,13 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from dltoolkit.arrays import Flags, Ints
 from dltoolkit.ingest.perfetto.clocks import BOOTTIME, Clocks, SequenceClock
 from dltoolkit.ingest.perfetto.columns import Text, groups, signed
-from dltoolkit.ingest.perfetto.losses import Losses
+from dltoolkit.ingest.perfetto.losses import MALFORMED, Losses
 from dltoolkit.ingest.perfetto.tracks import Tracks
 from dltoolkit.ingest.perfetto.wire import Messages, string
 
 CLEARED, NEEDS_STATE = 1, 2  # Bits of `sequence_flags`.
 UNDEFINED = "Names whose definition is not in the file"
+EVENT_FIELDS = ("track_event", "gpu_render_stage_event", "gpu_counter_event")
 STATE_FIELDS = (
     "interned_data",
     "trace_packet_defaults",
@@ -135,6 +136,9 @@ class Sequences:
         usable = ~(np.array([state.lost for state in states])[index] & (flags & NEEDS_STATE != 0))
         self._losses.lose("Packets that depend on dropped ones and were left out", np.sum(~usable))
         clock, time_ns = self._times(packets, states, index, usable)
+        several = usable & (packets.count(*EVENT_FIELDS) > 1)  # An event's id is its packet's.
+        self._losses.lose(MALFORMED, several.sum())
+        usable &= ~several
         first, self._count = self._count, self._count + len(packets)
         return Batch(packets, first, states, index, usable, clock, time_ns, self._losses)
 

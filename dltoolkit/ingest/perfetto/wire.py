@@ -98,6 +98,11 @@ class Messages:
             flags[self._fields.rows[self._locate(field)]] = True
         return flags
 
+    def count(self, *fields: str) -> Ints:
+        """How often the fields occur in each message."""
+        found = np.concatenate([self._locate(field) for field in fields])
+        return np.bincount(self._fields.rows[found], minlength=len(self))
+
     def rows_with(self, number: int) -> Ints:
         """The messages that have a field of this number, whatever its type."""
         return np.unique(self._fields.rows[self._fields.tags >> 3 == number])
