@@ -28,7 +28,9 @@ def slow_op(subject: Subject) -> Iterator[Finding]:
     bound, and the operator must be under 5% of its roofline.
 
     When it is wrong: the device was shared or throttled while it was recorded. On a CPU the limits
-    are a calibration's, so they hold only for the machine and threads that it measured.
+    are a calibration's, so they hold only for the machine and threads that it measured. An
+    integer product is named only if it takes six times what floating point needs at least, so a
+    CPU that vectorizes it can hide a real gain.
     """
     on_device = needs_device(subject)
     suspects = modelled.suspects(subject)

@@ -35,10 +35,11 @@ def workload(monkeypatch, name, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("name", "rule"), [("integer_product", "slow-op"), ("accidental_float64", "slow-precision")]
+    ("name", "flags", "rule"),
+    [("integer_product", ["--strided"], "slow-op"), ("accidental_float64", [], "slow-precision")],
 )
-def test_found_at_its_line_and_quiet_when_fixed(tmp_path, monkeypatch, name, rule):
-    [finding] = findings(tmp_path / "slow", workload(monkeypatch, name))
+def test_found_at_its_line_and_quiet_when_fixed(tmp_path, monkeypatch, name, flags, rule):
+    [finding] = findings(tmp_path / "slow", workload(monkeypatch, name, *flags))
     assert (finding.rule, finding.source.exact) == (rule, True)
     assert finding.code.endswith("# planted")
     assert not findings(tmp_path / "fixed", workload(monkeypatch, name, "--fixed"))

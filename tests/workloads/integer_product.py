@@ -5,6 +5,7 @@ import sys
 import torch
 
 FIXED = "--fixed" in sys.argv
+STRIDED = "--strided" in sys.argv  # Slow even on a CPU that vectorizes the plain product.
 torch.manual_seed(0)
 positions = torch.rand(256, 3)
 
@@ -16,7 +17,7 @@ def step():
         contacts = contacts.float()
         paths = contacts @ contacts
     else:
-        contacts = contacts.long()
+        contacts = contacts.int().T if STRIDED else contacts.long()
         paths = contacts @ contacts  # planted
     return (paths * contacts).sum() // 6
 
