@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import dltoolkit
-from dltoolkit.wording import duration
+from dltoolkit.common.wording import duration
 
 WITHIN = 0.03
 

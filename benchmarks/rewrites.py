@@ -3,7 +3,8 @@
     python benchmarks/rewrites.py torch
     MATRIX_SIZE=1024 python benchmarks/rewrites.py jax
 
-The cases are those of tests/algebra/programs. Gains are shares of the replaced code's CPU time.
+The cases are those of tests/analyses/algebra/programs.
+Gains are shares of the replaced code's CPU time.
 """
 
 import argparse
@@ -31,7 +32,7 @@ def main() -> None:
     framework = parser.parse_args().framework
     os.environ.setdefault("MATRIX_SIZE", "512")
     sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-    forms = importlib.import_module("algebra.forms")
+    forms = importlib.import_module("analyses.algebra.forms")
 
     with tempfile.TemporaryDirectory() as folder:
         names, rows = forms.search(framework, folder, steps=3)

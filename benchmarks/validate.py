@@ -17,7 +17,7 @@ from validation_cases import CASES, Case
 from validation_runs import measure
 
 import dltoolkit
-from dltoolkit.findings import Finding
+from dltoolkit.diagnosis.findings import Finding
 
 LEAST_FIRST, MOST_MEDIAN_ERROR, MOST_HEALTHY_CLAIM = 0.9, 0.1, 0.05
 

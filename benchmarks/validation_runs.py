@@ -19,7 +19,7 @@ from pathlib import Path
 import msgspec
 from validation_cases import Case
 
-from dltoolkit.hardware.calibration import calibrate
+from dltoolkit.models.hardware.calibration import calibrate
 from dltoolkit.recording import launch
 from dltoolkit.recording.folder import Folder
 from dltoolkit.recording.settings import Settings

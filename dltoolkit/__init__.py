@@ -7,8 +7,8 @@ one that analyzes loads no recorder.
 import importlib
 from typing import TYPE_CHECKING
 
-from dltoolkit.errors import DLToolkitError, QueryError, StoreError, TraceError
-from dltoolkit.version import __version__
+from dltoolkit.common.errors import DLToolkitError, QueryError, StoreError, TraceError
+from dltoolkit.common.version import __version__
 
 if TYPE_CHECKING:
     from dltoolkit.api.batching import batch_into
@@ -17,13 +17,14 @@ if TYPE_CHECKING:
     from dltoolkit.api.run import Run
     from dltoolkit.batch.engines.base import Slurm
     from dltoolkit.batch.result import BatchResult
-    from dltoolkit.findings import Finding, Skipped, Source
-    from dltoolkit.fleet.report import FleetReport
-    from dltoolkit.fleet.sharing import Collocation
-    from dltoolkit.page.chart import Chart
+    from dltoolkit.common.places import Source
+    from dltoolkit.diagnosis.findings import Finding, Skipped
+    from dltoolkit.diagnosis.whatif.prediction import Prediction
     from dltoolkit.recording.context import Recording, record
+    from dltoolkit.report.fleet.report import FleetReport
+    from dltoolkit.report.fleet.sharing import Collocation
+    from dltoolkit.report.page.chart import Chart
     from dltoolkit.report.report import Report
-    from dltoolkit.whatif.prediction import Prediction
 else:
     _MODULES = {
         "api.batching": ("batch_into",),
@@ -32,13 +33,14 @@ else:
         "api.run": ("Run",),
         "batch.engines.base": ("Slurm",),
         "batch.result": ("BatchResult",),
-        "findings": ("Finding", "Skipped", "Source"),
-        "fleet.report": ("FleetReport",),
-        "fleet.sharing": ("Collocation",),
-        "page.chart": ("Chart",),
+        "common.places": ("Source",),
+        "diagnosis.findings": ("Finding", "Skipped"),
+        "report.fleet.report": ("FleetReport",),
+        "report.fleet.sharing": ("Collocation",),
+        "report.page.chart": ("Chart",),
         "recording.context": ("Recording", "record"),
         "report.report": ("Report",),
-        "whatif.prediction": ("Prediction",),
+        "diagnosis.whatif.prediction": ("Prediction",),
     }
 
     def __getattr__(name):

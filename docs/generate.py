@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import dltoolkit
-from dltoolkit import library, rules
 from dltoolkit.analyses import public_analyses
 from dltoolkit.cli.commands import COMMANDS, command
-from dltoolkit.schema import FORMAT_VERSION, TABLES
-from dltoolkit.schema.fleet import FLEET_TABLES
+from dltoolkit.diagnosis import rules
+from dltoolkit.store import library
+from dltoolkit.store.schema import FORMAT_VERSION, TABLES
+from dltoolkit.store.schema.fleet import FLEET_TABLES
 
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "docs/reference"

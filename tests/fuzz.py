@@ -17,7 +17,7 @@ import traceback
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from fuzzing import damage, seeds, targets
+from ingest.fuzzing import damage, seeds, targets
 
 import dltoolkit
 

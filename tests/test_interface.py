@@ -17,15 +17,15 @@ import duckdb
 import pytest
 
 import dltoolkit
-from dltoolkit import library, rules
 from dltoolkit.analyses import all_analyses, public_analyses
-from dltoolkit.catalog import Catalog
 from dltoolkit.cli.commands import COMMANDS, app, command
-from dltoolkit.database import read_parquet
-from dltoolkit.page.sections import SECTIONS
-from dltoolkit.report import causes
-from dltoolkit.schema import FORMAT_VERSION, TABLES
-from dltoolkit.schema.fleet import FLEET_TABLES
+from dltoolkit.db.database import read_parquet
+from dltoolkit.diagnosis import causes, rules
+from dltoolkit.report.page.sections import SECTIONS
+from dltoolkit.store import library
+from dltoolkit.store.catalog import Catalog
+from dltoolkit.store.schema import FORMAT_VERSION, TABLES
+from dltoolkit.store.schema.fleet import FLEET_TABLES
 
 HERE = Path(__file__).parent
 PINNED = HERE / "interface.txt"
@@ -47,7 +47,7 @@ def commands():
 def tables():
     for name, table in (TABLES | public_analyses() | FLEET_TABLES).items():
         yield from (f"table {name}.{column} {type_}" for column, type_ in table.types.items())
-    with contextlib.closing(Catalog([])) as catalog:
+    with contextlib.closing(Catalog([], all_analyses())) as catalog:
         for query in library.public_queries():
             yield f"query {query.name}"
             yield from (f"query {query.name} -p {name}" for name in query.parameters)

@@ -12,7 +12,7 @@ import sys
 import pytest
 from support import ROOT, SAMPLES, cli
 
-from dltoolkit import rules
+from dltoolkit.diagnosis import rules
 
 # A module imports only from its own package and from the lines below its own.
 LAYERS = [
@@ -20,20 +20,15 @@ LAYERS = [
     ["cli"],
     ["__init__"],
     ["api"],
-    ["fleet"],
-    ["batch", "page"],
-    ["compare", "export", "whatif"],
-    ["report", "redaction"],
-    ["rules"],
-    ["catalog", "ingest", "cache"],
+    ["report"],
+    ["batch"],
+    ["diagnosis"],
     ["analyses"],
-    ["store", "library", "recording"],
-    ["costs", "hardware"],
-    ["hlo", "arrays", "teamwork"],
-    ["database", "files", "progress", "protos", "result"],
-    ["terminal"],
-    ["schema", "findings", "wording", "resources", "version"],
-    ["errors"],
+    ["ingest", "recording"],
+    ["store"],
+    ["models"],
+    ["db"],
+    ["common"],
 ]
 INGEST_LAYERS = [
     ["run"],
@@ -101,12 +96,15 @@ def test_nothing_imports_a_rule():
 @pytest.mark.parametrize(
     ("code", "unneeded"),
     [
-        ("import dltoolkit; dltoolkit.record", r"duckdb|dltoolkit\.(api|ingest|rules)"),
+        ("import dltoolkit; dltoolkit.record", r"duckdb|dltoolkit\.(api|ingest|diagnosis)"),
         (
             "from dltoolkit.cli import app; app(['--help'], standalone_mode=False)",
-            r"duckdb|numpy|dltoolkit\.(api|ingest|rules)",
+            r"duckdb|numpy|dltoolkit\.(api|ingest|diagnosis)",
         ),
-        ("import dltoolkit.cli; dltoolkit.open", r"polars|dltoolkit\.(batch|compare|fleet|page)"),
+        (
+            "import dltoolkit.cli; dltoolkit.open",
+            r"polars|dltoolkit\.(batch|diagnosis\.compare|report\.(fleet|page))",
+        ),
         ("import dltoolkit.ingest.perfetto, dltoolkit.ingest.xplane", r"numpy|pyarrow"),
     ],
 )
@@ -118,9 +116,9 @@ def test_start_up_loads_only_what_is_needed(code, unneeded):
 
 
 def test_each_rule_is_the_module_of_its_name():
-    modules = {path.stem for path in ROOT.glob("dltoolkit/rules/*.py")}
+    modules = {path.stem for path in ROOT.glob("dltoolkit/diagnosis/rules/*.py")}
     named = {rule.replace("-", "_") for rule in rules.all_rules()}
-    assert modules - named == {"__init__", "base", "subject"}
+    assert modules - named == {"__init__", "base"}
     assert named <= modules
 
 

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from functools import cache
 
-from dltoolkit.analyses.base import Analysis
+from dltoolkit.store.analysis import Analysis
 
 
 def public_analyses() -> dict[str, Analysis]:

@@ -8,8 +8,8 @@ from dltoolkit.batch import engines
 from dltoolkit.batch.coordinator import run_batch
 from dltoolkit.batch.engines.base import Slurm
 from dltoolkit.batch.result import BatchResult
-from dltoolkit.errors import DLToolkitError, StoreError
-from dltoolkit.files import PathLike
+from dltoolkit.common.errors import DLToolkitError, StoreError
+from dltoolkit.common.files import PathLike
 
 MAX_TASK_SECONDS = 1_000_000  # The system cannot wait much longer in one call.
 

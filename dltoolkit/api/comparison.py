@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from dltoolkit.api.opening import open
 from dltoolkit.api.run import Run
-from dltoolkit.compare import forms
-from dltoolkit.compare.build import compare
-from dltoolkit.compare.measure import measure
-from dltoolkit.compare.model import Difference
-from dltoolkit.files import PathLike
-from dltoolkit.result import Result
-from dltoolkit.terminal import MAX_WIDTH
+from dltoolkit.common.files import PathLike
+from dltoolkit.common.result import Result
+from dltoolkit.common.terminal import MAX_WIDTH
+from dltoolkit.diagnosis.compare.build import compare
+from dltoolkit.diagnosis.compare.measure import measure
+from dltoolkit.diagnosis.compare.model import Difference
+from dltoolkit.report import comparison
 
 
 @dataclass(frozen=True)
@@ -27,21 +27,21 @@ class Comparison(Difference, Result):
 
     def to_markdown(self) -> str:
         """As `diff --format markdown` prints it."""
-        return forms.markdown(self)
+        return comparison.markdown(self)
 
     def to_html(self) -> str:
         """As `diff --html` writes it."""
-        from dltoolkit.page.diff import diff_page
+        from dltoolkit.report.page.diff import diff_page
 
         return diff_page(self)
 
     def _repr_html_(self) -> str:
-        from dltoolkit.page.document import framed
+        from dltoolkit.report.page.document import framed
 
         return framed(self.to_html())
 
     def to_text(self, *, width: int = MAX_WIDTH) -> str:
-        return forms.text(self, width)
+        return comparison.text(self, width)
 
 
 def diff(before: PathLike | Run, after: PathLike | Run, *, redact: bool = False) -> Comparison:

@@ -8,15 +8,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dltoolkit import cache, progress, store
+from dltoolkit.analyses import all_analyses
 from dltoolkit.api.run import Run, listed
-from dltoolkit.catalog import Catalog, FleetTables
-from dltoolkit.database import literal
-from dltoolkit.errors import StoreError, reason
-from dltoolkit.files import PathLike
+from dltoolkit.common import progress
+from dltoolkit.common.errors import StoreError, reason
+from dltoolkit.common.files import PathLike
+from dltoolkit.db.database import literal
 from dltoolkit.ingest.discover import Plan, discover
 from dltoolkit.ingest.stage import Options
-from dltoolkit.store import StoredRun
+from dltoolkit.store import cache, layout
+from dltoolkit.store.catalog import Catalog, FleetTables
+from dltoolkit.store.layout import StoredRun
 
 
 def open(
@@ -36,9 +38,9 @@ def open(
     """
     path = Path(path).expanduser()
     cleanup = contextlib.ExitStack()
-    folder = path.absolute() if store.is_store(path) else None
+    folder = path.absolute() if layout.is_store(path) else None
     if folder:
-        runs = store.read_runs(folder)
+        runs = layout.read_runs(folder)
     else:
         with discover(path, [Path(side) for side in side_files]) as plan:
             runs = [_cached(plan, _options(strict, trace_processor), show_progress, cleanup)]
@@ -61,17 +63,17 @@ def ingest_into(
     A run that is already there stays as it is. One whose folder has since gained files is replaced.
     """
     path, output = Path(path).expanduser(), Path(output).expanduser().absolute()
-    if store.is_store(path):
+    if layout.is_store(path):
         raise StoreError(f"{path}: is already a store. Give a trace file or a folder of them.")
     with discover(path, [Path(side) for side in side_files]) as plan:
-        earlier = store.read_runs(output) if store.is_store(output) else []
+        earlier = layout.read_runs(output) if layout.is_store(output) else []
         same = next((run for run in earlier if run.run_id == plan.run_id), None)
         if same and same.is_whole():
             return plan.run_id
-        with store.adding_run(output, plan.run_id) as folder:
+        with layout.adding_run(output, plan.run_id) as folder:
             _read(plan, folder, _options(strict, trace_processor), show_progress)
             if same:
-                store.remove(same.folder, output)
+                layout.remove(same.folder, output)
     fingerprints = {file.fingerprint for file in plan.inputs}
     for run in earlier:
         with contextlib.suppress(StoreError):  # Another run's damage does not concern this one.
@@ -79,7 +81,7 @@ def ingest_into(
             if (of_batch or run.manifest.source == plan.source) and (
                 run.run_id != plan.run_id and set(run.manifest.fingerprints) <= fingerprints
             ):
-                store.remove(run.folder, output)
+                layout.remove(run.folder, output)
     return plan.run_id
 
 
@@ -88,7 +90,7 @@ def _options(strict: bool, trace_processor: PathLike | None) -> Options:
 
 
 def _read(plan: Plan, folder: Path, options: Options, show_progress: bool) -> None:
-    from dltoolkit.ingest.run import ingest_run  # Not needed for a store or a cached trace.
+    from dltoolkit.ingest.run import ingest_run
 
     total = sum(file.path.stat().st_size for file in plan.inputs)
     with progress.reading(total, show_progress) as advance:
@@ -114,7 +116,7 @@ def _cached(
         )
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dltoolkit-")))
     _read(replace(plan, warnings=[*plan.warnings, warning]), folder, options, show_progress)
-    return store.read_run(folder)
+    return layout.read_run(folder)
 
 
 def _fleet_tables(folder: Path | None, runs: list[StoredRun], whole: bool) -> FleetTables:
@@ -132,7 +134,9 @@ def _fleet_tables(folder: Path | None, runs: list[StoredRun], whole: bool) -> Fl
 def _run_of_job(folder: Path | None, runs: list[StoredRun], job_id: str) -> str | None:
     if not (folder and job_id[:1].isdecimal()) or any(run.run_id == job_id for run in runs):
         return None
-    with contextlib.closing(Catalog(runs, _fleet_tables(folder, runs, whole=True))) as catalog:
+    with contextlib.closing(
+        Catalog(runs, all_analyses(), _fleet_tables(folder, runs, whole=True))
+    ) as catalog:
         found = catalog.rows(f"SELECT run_id FROM runs WHERE job_id = {literal(job_id)}")
     if found[1:]:
         ids = listed([row["run_id"] for row in found])

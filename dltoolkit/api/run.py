@@ -6,24 +6,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self, cast
 
-from dltoolkit import cache, library
-from dltoolkit.catalog import Catalog, FleetTables
-from dltoolkit.errors import QueryError, StoreError
-from dltoolkit.files import PathLike, replacing
+from dltoolkit.analyses import all_analyses
+from dltoolkit.common.errors import QueryError, StoreError
+from dltoolkit.common.files import PathLike, replacing
 from dltoolkit.report import phrases
 from dltoolkit.report.report import Report
-from dltoolkit.store import StoredRun
+from dltoolkit.store import cache, library
+from dltoolkit.store.catalog import Catalog, FleetTables
+from dltoolkit.store.layout import StoredRun
 
 if TYPE_CHECKING:
     import duckdb
     import polars as pl
 
-    from dltoolkit.fleet.report import FleetReport
-    from dltoolkit.fleet.sharing import Collocation
-    from dltoolkit.page.chart import Chart
-    from dltoolkit.page.view import View
-    from dltoolkit.redaction import Redactor
-    from dltoolkit.whatif.prediction import Prediction
+    from dltoolkit.diagnosis.whatif.prediction import Prediction
+    from dltoolkit.report.fleet.report import FleetReport
+    from dltoolkit.report.fleet.sharing import Collocation
+    from dltoolkit.report.page.chart import Chart
+    from dltoolkit.report.page.view import View
+    from dltoolkit.report.redaction import Redactor
 
 MAX_LISTED = 20
 
@@ -35,7 +36,7 @@ class Run:
         self, label: str, runs: list[StoredRun], fleet: FleetTables, cleanup: contextlib.ExitStack
     ) -> None:
         self._label = label
-        self._catalog = Catalog(runs, fleet)
+        self._catalog = Catalog(runs, all_analyses(), fleet)
         self._cleanup = cleanup
         cleanup.callback(self._catalog.close)
 
@@ -79,8 +80,8 @@ class Run:
         fix: Sequence[str] = (),
     ) -> "Prediction":
         """The step after these changes, which are the options of `dltoolkit whatif`."""
-        from dltoolkit.whatif.predict import predict
-        from dltoolkit.whatif.request import Request
+        from dltoolkit.diagnosis.whatif.predict import predict
+        from dltoolkit.diagnosis.whatif.request import Request
 
         self._require_one("--run")
         switches = (hide_input, no_launch_overhead, no_syncs, even_ranks)
@@ -98,7 +99,7 @@ class Run:
 
         Source text comes from the recording, and from the Python files under `source_root`.
         """
-        from dltoolkit.page.run import run_page
+        from dltoolkit.report.page.run import run_page
 
         page = run_page(self._view(redact, source_root))
         if path is not None:
@@ -108,7 +109,7 @@ class Run:
 
     def chart(self, name: str, *, redact: bool = False) -> "Chart":
         """One chart of that page, such as `timeline`."""
-        from dltoolkit.page.run import run_chart
+        from dltoolkit.report.page.run import run_chart
 
         return run_chart(self._view(redact), name)
 
@@ -116,8 +117,8 @@ class Run:
         self, path: PathLike, *, steps: Collection[int] | None = None, redact: bool = False
     ) -> None:
         """Write one `.pftrace` for the Perfetto viewer, with the findings marked on a track."""
-        from dltoolkit.export import Mark, write_pftrace
-        from dltoolkit.report.occurrences import occurrences
+        from dltoolkit.diagnosis.summary.occurrences import occurrences
+        from dltoolkit.report.export import Mark, write_pftrace
 
         report = self.analyze(redact=redact)
         marks = [
@@ -131,15 +132,16 @@ class Run:
 
     def fleet(self) -> "FleetReport":
         """Where the GPU hours of all the runs go, and whom to help first."""
-        from dltoolkit.fleet.report import fleet_report
+        from dltoolkit.report.fleet.report import fleet_report
 
         return fleet_report(self._catalog)
 
     def collocate(self) -> "Collocation":
         """Which of the jobs can share a GPU, and how."""
-        from dltoolkit.fleet.planning import collocate
+        from dltoolkit.batch.sharing.planning import collocate
+        from dltoolkit.report.fleet.sharing import Collocation
 
-        return collocate(self._catalog)
+        return Collocation(**vars(collocate(self._catalog)))
 
     def close(self) -> None:
         """Free the database. A `with` block does this too."""
@@ -155,7 +157,7 @@ class Run:
         return f"<dltoolkit.Run {self._label}>"
 
     def _repr_html_(self) -> str | None:
-        from dltoolkit.page.document import framed
+        from dltoolkit.report.page.document import framed
 
         return framed(self.to_html()) if len(self.run_ids) == 1 else None
 
@@ -171,18 +173,18 @@ class Run:
         return cache.remember(self._catalog.runs[0], Report, self._new_report)
 
     def _new_report(self) -> Report:
-        from dltoolkit.report.build import summarize
+        from dltoolkit.diagnosis.summary.build import summarize
 
         return Report(**vars(summarize(self._catalog)))
 
     @cached_property
     def _redactor(self) -> "Redactor":
-        from dltoolkit.redaction import redactor_for
+        from dltoolkit.report.redaction import redactor_for
 
         return redactor_for(self._catalog)
 
     def _view(self, redact: bool, source_root: PathLike | None = None) -> "View":
-        from dltoolkit.page.view import View
+        from dltoolkit.report.page.view import View
 
         root = None if source_root is None else Path(source_root).expanduser()
         if root and not root.is_dir():

@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from dltoolkit.errors import reason
+from dltoolkit.common.errors import reason
 from dltoolkit.ingest.source import GZIP_MAGIC, ZSTD_MAGICS, open_source
 
 MAX_NESTING = 3

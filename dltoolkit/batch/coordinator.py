@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dltoolkit import store
 from dltoolkit.batch import index, jobs, ledger, summary, tasks
 from dltoolkit.batch.dispatch import Dispatcher
 from dltoolkit.batch.engines.base import Engine
@@ -22,10 +21,11 @@ from dltoolkit.batch.result import BatchResult, Failure
 from dltoolkit.batch.status import Status
 from dltoolkit.batch.units import Batch, UnitWork
 from dltoolkit.batch.walk import Unit, walk
-from dltoolkit.errors import StoreError, TraceError
-from dltoolkit.store import StoredRun
-from dltoolkit.version import __version__
-from dltoolkit.wording import count
+from dltoolkit.common.errors import StoreError, TraceError
+from dltoolkit.common.version import __version__
+from dltoolkit.common.wording import count
+from dltoolkit.store import layout
+from dltoolkit.store.layout import StoredRun
 
 TICK_SECONDS = 0.25
 OPEN_PER_WORKER = 2  # Units in hand. More would only fill the disk with unpacked archives.
@@ -45,7 +45,7 @@ def run_batch(
     started = time.monotonic_ns()
     if not os.path.exists(archive):
         raise TraceError(f"{archive}: no such file or folder.")
-    if store.is_store(archive) or archive == output:
+    if layout.is_store(archive) or archive == output:
         raise StoreError(
             f"{archive}: is the store. Give the folder of traces, and the store as -o."
         )
@@ -54,10 +54,10 @@ def run_batch(
     with contextlib.ExitStack() as stack:
         status = stack.enter_context(contextlib.closing(Status(show_progress)))
         folder = output or Path(stack.enter_context(tempfile.TemporaryDirectory("", "dltoolkit-")))
-        stack.enter_context(store.writing(folder))
-        if store.is_store(folder):
-            store.read_runs(folder)  # Refuses a newer format before anything is written.
-        store.create(folder)
+        stack.enter_context(layout.writing(folder))
+        if layout.is_store(folder):
+            layout.read_runs(folder)  # Refuses a newer format before anything is written.
+        layout.create(folder)
         book = stack.enter_context(ledger.opened(folder, status.say))
         holdings = Holdings(folder, book.work)
         if retry:

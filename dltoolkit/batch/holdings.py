@@ -7,17 +7,17 @@ from functools import cached_property
 from os.path import realpath
 from pathlib import Path
 
-from dltoolkit import store
-from dltoolkit.errors import StoreError
+from dltoolkit.common.errors import StoreError
 from dltoolkit.ingest.discover import Plan
-from dltoolkit.store import StoredRun
+from dltoolkit.store import layout
+from dltoolkit.store.layout import StoredRun
 
 
 class Holdings:
     def __init__(self, folder: Path, work: Path) -> None:
         self._folder = folder
         self._work = work
-        self.runs = {run.run_id: run for run in store.read_runs(folder)}
+        self.runs = {run.run_id: run for run in layout.read_runs(folder)}
 
     def forget_damaged(self) -> None:
         """Forget them, so that each is made again, and replaced only then."""
@@ -40,7 +40,7 @@ class Holdings:
 
     def add(self, staged: Path) -> None:
         """The runs that it replaces go first: a kill in between must not leave a trace twice."""
-        new = store.read_run(staged).manifest
+        new = layout.read_run(staged).manifest
         replaced = self._sharing(new.paths)
         replaced += [
             run
@@ -56,16 +56,16 @@ class Holdings:
         ]
         for run in replaced or moved[:1]:
             self._remove(run)
-        target = self._folder / store.RUNS / new.run_id
+        target = self._folder / layout.RUNS / new.run_id
         if target.exists() and not StoredRun(target, new.run_id).is_whole():
-            store.remove(target, self._work)
-        store.publish(staged, target)
+            layout.remove(target, self._work)
+        layout.publish(staged, target)
         self.runs[new.run_id] = StoredRun(target, new.run_id)
         for key in _keys(self.runs[new.run_id]):
             self._by_key[key].add(new.run_id)
 
     def _remove(self, run: StoredRun) -> None:
-        store.remove(run.folder, self._work)
+        layout.remove(run.folder, self._work)
         self.runs.pop(run.run_id, None)
 
     def _sharing(self, keys: list[str]) -> list[StoredRun]:

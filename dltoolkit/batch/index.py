@@ -16,16 +16,17 @@ from pathlib import Path
 import duckdb
 import msgspec
 
-from dltoolkit import database, store
 from dltoolkit.batch import jobs, summary
 from dltoolkit.batch.result import Failure, Group
 from dltoolkit.batch.summary import Summaries
-from dltoolkit.database import Connection, Row, exact_path, literal
-from dltoolkit.errors import StoreError, reason
-from dltoolkit.files import replacing
-from dltoolkit.schema.fleet import FAILURES, FLEET_TABLES, JOBS, SUMMARIES
-from dltoolkit.store import StoredRun
-from dltoolkit.version import __version__
+from dltoolkit.common.errors import StoreError, reason
+from dltoolkit.common.files import replacing
+from dltoolkit.common.version import __version__
+from dltoolkit.db import database
+from dltoolkit.db.database import Connection, Row, exact_path, literal
+from dltoolkit.store import layout
+from dltoolkit.store.layout import StoredRun
+from dltoolkit.store.schema.fleet import FAILURES, FLEET_TABLES, JOBS, SUMMARIES
 
 _ENCODER = msgspec.json.Encoder()
 
@@ -81,7 +82,7 @@ def update(folder: Path) -> None:
     """Add the summaries that each file lacks, and drop the runs that are gone."""
     with database.temporary() as db:
         covered = {table: _current(db, folder, table) for table in SUMMARIES}
-        gathered = _gather(db, folder, store.read_runs(folder), covered, summary.load)
+        gathered = _gather(db, folder, layout.read_runs(folder), covered, summary.load)
         for table, (select, ids) in gathered.items():
             if ids != covered[table] or not ids:
                 _write(db, folder, table, select, json.dumps([__version__, sorted(ids)]))

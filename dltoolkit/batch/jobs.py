@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from dltoolkit.database import Row
-from dltoolkit.errors import DLToolkitError, reason
+from dltoolkit.common.errors import DLToolkitError, reason
+from dltoolkit.db.database import Row
 
 SACCT = "sacct -aXP -o JobID,JobIDRaw,JobName,User,Account,AllocTRES,Elapsed,Start"
 

@@ -24,10 +24,10 @@ from typing import Any
 from dltoolkit.batch.model import Refusal
 from dltoolkit.batch.result import Failure
 from dltoolkit.batch.tasks import trace_id
-from dltoolkit.files import replacing
+from dltoolkit.common.files import replacing
+from dltoolkit.common.version import __version__
 from dltoolkit.ingest.discover import Input, digest
 from dltoolkit.ingest.trace import Identity
-from dltoolkit.version import __version__
 
 ABANDONED_SECONDS = 7 * 24 * 3600
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dltoolkit.wording import count, duration, printable
+from dltoolkit.common.wording import count, duration, printable
 
 MAX_LISTED = 10
 

@@ -6,15 +6,16 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
+from dltoolkit.analyses import all_analyses
 from dltoolkit.batch.jobs import job_id_in
-from dltoolkit.catalog import Catalog
-from dltoolkit.database import Row
+from dltoolkit.common.version import __version__
+from dltoolkit.db.database import Row
+from dltoolkit.diagnosis.summary.build import summarize
+from dltoolkit.diagnosis.summary.model import Summary
+from dltoolkit.diagnosis.summary.table import finding_rows
 from dltoolkit.ingest.discover import digest
-from dltoolkit.report.build import summarize
-from dltoolkit.report.model import Summary
-from dltoolkit.report.table import finding_rows
-from dltoolkit.store import StoredRun
-from dltoolkit.version import __version__
+from dltoolkit.store.catalog import Catalog
+from dltoolkit.store.layout import StoredRun
 
 Summaries = dict[str, list[Row]]
 
@@ -70,7 +71,7 @@ GROUP BY ALL ORDER BY ALL"""
 
 def encode(run: StoredRun) -> str:
     """An object with the version, and a list of rows for each of `schema.fleet.SUMMARIES`."""
-    with contextlib.closing(Catalog([run])) as catalog:
+    with contextlib.closing(Catalog([run], all_analyses())) as catalog:
         report = summarize(catalog)
         facts = catalog.rows(_FACTS)[0]
         work = catalog.rows(_DEVICE_WORK)

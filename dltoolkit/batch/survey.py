@@ -9,7 +9,7 @@ from pathlib import Path
 from dltoolkit.batch import archives
 from dltoolkit.batch.model import Candidates, Refusal, Survey
 from dltoolkit.batch.walk import Unit, walk
-from dltoolkit.errors import ForeignFileError, TraceError, reason
+from dltoolkit.common.errors import ForeignFileError, TraceError, reason
 from dltoolkit.ingest.discover import Input, holds_events, identify, xplane_twin
 from dltoolkit.ingest.sidefiles import is_execution_trace
 from dltoolkit.ingest.source import open_source

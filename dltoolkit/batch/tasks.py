@@ -10,10 +10,11 @@ from typing import TypeVar
 
 import duckdb
 
-from dltoolkit import store
 from dltoolkit.batch import summary, survey
 from dltoolkit.batch.model import Refusal
-from dltoolkit.errors import DLToolkitError, StoreError, TraceError, reason
+from dltoolkit.common.errors import DLToolkitError, StoreError, TraceError, reason
+from dltoolkit.common.resources import Resources
+from dltoolkit.common.version import __version__
 from dltoolkit.ingest import grouping
 from dltoolkit.ingest.discover import Input, Plan, digest
 from dltoolkit.ingest.enrich import enrich
@@ -21,9 +22,8 @@ from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.run import manifest_of
 from dltoolkit.ingest.stage import Options
 from dltoolkit.ingest.trace import Identity, ingest_trace
-from dltoolkit.resources import Resources
-from dltoolkit.store import StoredRun
-from dltoolkit.version import __version__
+from dltoolkit.store import layout
+from dltoolkit.store.layout import StoredRun
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ def assemble(work: Path, run: Assembly) -> Path:
         paths=[file.stored_path for file in plan.inputs],
         recordings=sorted(map(recording_id, run.traces)),
     )
-    store.write_manifest(work, manifest)
+    layout.write_manifest(work, manifest)
     summarize(work, StoredRun(work, plan.run_id))
     return work
 
@@ -126,6 +126,6 @@ def summarize(work: Path, run: StoredRun) -> Path:
 
 
 def _name_run(run: Linked, trace: str, run_id: str) -> None:
-    from dltoolkit.arrays import strings
+    from dltoolkit.db.arrays import strings
 
     run.writer(trace).rewrite("traces", lambda row: {**row, "run_id": strings([run_id])})

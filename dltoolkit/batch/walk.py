@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dltoolkit.batch.archives import is_archive
-from dltoolkit.errors import reason
+from dltoolkit.common.errors import reason
 from dltoolkit.ingest import sidefiles
 from dltoolkit.ingest.discover import digest
 from dltoolkit.ingest.sidefiles import SideFile
-from dltoolkit.store import is_store
+from dltoolkit.store.layout import is_store
 
 # Not any prefix: lora_rank8 and lora_rank16 are two jobs, which may have run at the same time.
 _PART_OF_A_JOB = re.compile(

@@ -8,7 +8,7 @@ import sys
 from dltoolkit.cli import process
 from dltoolkit.cli.commands import app
 from dltoolkit.cli.output import complain, discard
-from dltoolkit.errors import DLToolkitError, reason
+from dltoolkit.common.errors import DLToolkitError, reason
 
 REFUSED = 2
 _OF_WRITING = (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF)

@@ -8,7 +8,7 @@ import click
 from dltoolkit.cli import forms, options, output
 from dltoolkit.cli.limits import limited
 from dltoolkit.cli.options import open_run, protect
-from dltoolkit.errors import StoreError
+from dltoolkit.common.errors import StoreError
 
 
 @click.command()

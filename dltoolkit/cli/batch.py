@@ -11,7 +11,7 @@ import click
 import dltoolkit
 from dltoolkit.cli import options, output
 from dltoolkit.cli.limits import limited
-from dltoolkit.errors import DLToolkitError
+from dltoolkit.common.errors import DLToolkitError
 
 FAILED_INPUTS = 1
 

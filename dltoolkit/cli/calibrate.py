@@ -3,7 +3,7 @@
 import click
 
 from dltoolkit.cli import options
-from dltoolkit.resources import allowed_cores
+from dltoolkit.common.resources import allowed_cores
 
 
 @click.command()
@@ -17,7 +17,7 @@ def calibrate(threads: int | None) -> None:
     """Measure this machine's CPU, and print it as a file for DLTOOLKIT_DEVICES."""
     import msgspec
 
-    from dltoolkit.hardware import calibration
+    from dltoolkit.models.hardware import calibration
 
     fields = msgspec.to_builtins(calibration.calibrate(threads or allowed_cores()))
     print(f"[{fields.pop('model')}]")

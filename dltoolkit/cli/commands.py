@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from dltoolkit.version import __version__
+from dltoolkit.common.version import __version__
 
 COMMANDS = (
     "analyze",

@@ -12,7 +12,7 @@ from dltoolkit.cli import output
 @click.argument("rule", required=False, metavar="[RULE]", help="Without it: the list.")
 def explain(rule: str | None) -> None:
     """Say what a finding means, how to fix it, and when it is wrong."""
-    from dltoolkit import rules
+    from dltoolkit.diagnosis import rules
 
     if rule is None:
         output.print_pairs({found.id: found.summary for found in rules.all_rules().values()})

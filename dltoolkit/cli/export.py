@@ -9,7 +9,7 @@ import click
 from dltoolkit.cli import options, output
 from dltoolkit.cli.limits import limited
 from dltoolkit.cli.options import open_run, protect
-from dltoolkit.errors import QueryError
+from dltoolkit.common.errors import QueryError
 
 MAX_STEPS = 1_000_000
 

@@ -8,8 +8,8 @@ import click
 
 from dltoolkit.cli import output
 from dltoolkit.cli.options import ending
-from dltoolkit.files import replacing
-from dltoolkit.result import Result
+from dltoolkit.common.files import replacing
+from dltoolkit.common.result import Result
 
 
 class Document(Protocol):

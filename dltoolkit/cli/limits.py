@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from dltoolkit.cli import options, process
-from dltoolkit.resources import MEMORY_VARIABLE, THREADS_VARIABLE, Resources
+from dltoolkit.common.resources import MEMORY_VARIABLE, THREADS_VARIABLE, Resources
 
 
 def limited(command: options.Command) -> options.Command:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import dltoolkit
-from dltoolkit.errors import StoreError
+from dltoolkit.common.errors import StoreError
 
 Command = Callable[..., None]
 

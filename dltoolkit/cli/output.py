@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from dltoolkit.files import replacing
-from dltoolkit.terminal import MAX_WIDTH
-from dltoolkit.wording import printable
+from dltoolkit.common.files import replacing
+from dltoolkit.common.terminal import MAX_WIDTH
+from dltoolkit.common.wording import printable
 
 
 def complain(message: str, kind: str = "error") -> None:

@@ -33,7 +33,7 @@ def tune(threads: int) -> None:
 @contextlib.contextmanager
 def ending_cleanly() -> Iterator[None]:
     """Unwinds on Slurm's SIGTERM or a lost login, which would leave gigabytes of scratch files."""
-    from dltoolkit.database import interrupt_all
+    from dltoolkit.db.database import interrupt_all
 
     received = [int(signal.SIGINT)]
 

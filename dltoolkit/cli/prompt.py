@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 from dltoolkit.cli.output import complain
-from dltoolkit.errors import QueryError
+from dltoolkit.common.errors import QueryError
 
 
 def prompt(execute: Callable[[str], object]) -> None:

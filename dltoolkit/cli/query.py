@@ -38,7 +38,7 @@ def query(
     **opening: Any,
 ) -> None:
     """Run a query from the library."""
-    from dltoolkit import library
+    from dltoolkit.store import library
 
     if list_ or name is None:
         output.print_pairs({found.name: found.title for found in library.public_queries()})

@@ -7,7 +7,7 @@ from typing import get_args
 import click
 
 from dltoolkit.cli import options
-from dltoolkit.errors import StoreError, TraceError, reason
+from dltoolkit.common.errors import StoreError, TraceError, reason
 from dltoolkit.recording.settings import Detail, Settings
 
 

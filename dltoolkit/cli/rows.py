@@ -14,9 +14,9 @@ import msgspec
 import dltoolkit
 from dltoolkit.cli import forms, output
 from dltoolkit.cli.options import ending
-from dltoolkit.files import replacing
-from dltoolkit.terminal import aligned, narrow
-from dltoolkit.wording import printable
+from dltoolkit.common.files import replacing
+from dltoolkit.common.terminal import aligned, narrow
+from dltoolkit.common.wording import printable
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation as Relation

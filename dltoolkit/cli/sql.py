@@ -10,7 +10,7 @@ from dltoolkit.cli import options, output, rows
 from dltoolkit.cli.limits import limited
 from dltoolkit.cli.options import open_run, protect
 from dltoolkit.cli.prompt import prompt
-from dltoolkit.errors import QueryError
+from dltoolkit.common.errors import QueryError
 
 
 @click.command()

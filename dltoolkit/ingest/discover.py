@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dltoolkit.errors import ForeignFileError, TraceError, reason
+from dltoolkit.common.errors import ForeignFileError, TraceError, reason
 from dltoolkit.ingest import sidefiles
 from dltoolkit.ingest.formats import detect
 from dltoolkit.ingest.sidefiles import SideFile
-from dltoolkit.store import RUNS, is_store
+from dltoolkit.store.layout import RUNS, is_store
 
 STDIN = "-"
 MAX_DEPTH = 4  # JAX writes plugins/profile/<time>/<host>.xplane.pb.

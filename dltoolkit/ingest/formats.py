@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Protocol, cast
 
-from dltoolkit.errors import ForeignFileError, TraceError
+from dltoolkit.common.errors import ForeignFileError, TraceError
 from dltoolkit.ingest.sidefiles import is_execution_trace
 from dltoolkit.ingest.source import Source, open_source
 from dltoolkit.ingest.stage import Stage

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 
-from dltoolkit.errors import ForeignFileError, TraceError
+from dltoolkit.common.errors import ForeignFileError, TraceError
+from dltoolkit.common.resources import Resources
 from dltoolkit.ingest import grouping
 from dltoolkit.ingest.discover import Input, Plan, digest, looks_like_trace
 from dltoolkit.ingest.enrich import enrich
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.stage import Options
 from dltoolkit.ingest.trace import Identity, ingest_trace
-from dltoolkit.resources import Resources
-from dltoolkit.store import Manifest, write_manifest
+from dltoolkit.store.layout import Manifest, write_manifest
 
 MAX_LISTED = 10
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dltoolkit.errors import TraceError, reason
+from dltoolkit.common.errors import TraceError, reason
 from dltoolkit.ingest.source import open_source
 
 HEAD_BYTES = 4096

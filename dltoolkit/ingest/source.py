@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from isal import isal_zlib
 
-from dltoolkit.errors import TraceError, reason
+from dltoolkit.common.errors import TraceError, reason
 
 GZIP_MAGIC = b"\x1f\x8b"
 # pzstd starts with a skippable frame.

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dltoolkit.database import Connection, conform, empty
-from dltoolkit.errors import ForeignFileError, TraceError
-from dltoolkit.resources import Resources
+from dltoolkit.common.errors import ForeignFileError, TraceError
+from dltoolkit.common.resources import Resources
+from dltoolkit.db.database import Connection, conform, empty
 
 # Anything longer or larger is damage, and sums of such would overflow.
 MAX_DUR_NS = 366 * 24 * 3600 * 10**9

@@ -8,15 +8,15 @@ from pathlib import Path
 import duckdb
 import msgspec
 
-from dltoolkit.database import connect, literal, scalar
-from dltoolkit.errors import StoreError, TraceError, reason
+from dltoolkit.common.errors import StoreError, TraceError, reason
+from dltoolkit.common.resources import Resources
+from dltoolkit.db.database import connect, literal, scalar
 from dltoolkit.ingest import dialects
 from dltoolkit.ingest.discover import Input
 from dltoolkit.ingest.formats import reader
 from dltoolkit.ingest.source import Source, open_source
 from dltoolkit.ingest.stage import Options, Stage
-from dltoolkit.resources import Resources
-from dltoolkit.schema import TABLES
+from dltoolkit.store.schema import TABLES
 
 
 @dataclass(frozen=True)

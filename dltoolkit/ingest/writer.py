@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dltoolkit.arrays import BATCH_ROWS, coded, strings
-from dltoolkit.schema import TABLES
+from dltoolkit.db.arrays import BATCH_ROWS, coded, strings
+from dltoolkit.store.schema import TABLES
 
 Batch = Mapping[str, pa.Array]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from dltoolkit.recording.lines import Marker, Modules
-from dltoolkit.recording.notes import Memory
 from dltoolkit.recording.sources import UserFiles
+from dltoolkit.store.notes import Memory
 
 # `opening` runs from the program's start, and is kept only if no better recording follows.
 Purpose = Literal["opening", "timed", "detail"]

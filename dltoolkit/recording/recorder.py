@@ -5,17 +5,17 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 
-from dltoolkit.errors import reason
+from dltoolkit.common.errors import reason
 from dltoolkit.recording.backend import Backend
 from dltoolkit.recording.folder import Folder
 from dltoolkit.recording.lines import suspend
-from dltoolkit.recording.notes import Notes
 from dltoolkit.recording.opening import Opening
 from dltoolkit.recording.saver import Saver
 from dltoolkit.recording.settings import Settings, say
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.stages import Stage, Stages
 from dltoolkit.recording.watchdog import Watchdog
+from dltoolkit.store.notes import Notes
 
 STALL_FACTOR = 3  # A step may take this many times `max_seconds`, or longer if the others did.
 

@@ -4,16 +4,16 @@ import contextlib
 import os
 import shutil
 
-from dltoolkit.errors import DLToolkitError
-from dltoolkit.hardware.calibration import calibrate
+from dltoolkit.common.errors import DLToolkitError
+from dltoolkit.models.hardware.calibration import calibrate
 from dltoolkit.recording import sources
 from dltoolkit.recording.backend import Backend
 from dltoolkit.recording.folder import Folder
-from dltoolkit.recording.notes import VERSION, File, Notes
 from dltoolkit.recording.opening import Opening
 from dltoolkit.recording.settings import Settings
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.window import Window
+from dltoolkit.store.notes import VERSION, File, Notes
 
 
 class Saver:

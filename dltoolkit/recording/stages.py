@@ -7,13 +7,13 @@ from dltoolkit.recording import hazards, sources
 from dltoolkit.recording.backend import Backend
 from dltoolkit.recording.folder import Folder
 from dltoolkit.recording.lines import LineTracer
-from dltoolkit.recording.notes import File, Notes
 from dltoolkit.recording.opening import Opening
 from dltoolkit.recording.saver import Saver
 from dltoolkit.recording.settings import DETAILED_STEPS, UNPROFILED_STEPS, Settings
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.watchdog import Watchdog
 from dltoolkit.recording.window import Window
+from dltoolkit.store.notes import File, Notes
 
 Stage = Generator[None, None, None]  # Each `yield` waits for the end of a step.
 

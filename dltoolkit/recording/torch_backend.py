@@ -15,7 +15,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.profiler import ExecutionTraceObserver, ProfilerActivity
 
-from dltoolkit.errors import reason
+from dltoolkit.common.errors import reason
 from dltoolkit.recording import torch_private
 from dltoolkit.recording.backend import Purpose
 from dltoolkit.recording.folder import Folder

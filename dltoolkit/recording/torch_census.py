@@ -17,10 +17,10 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from dltoolkit.recording import torch_private
-from dltoolkit.recording.notes import Keeper, Memory, Older
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.torch_shared import SharedMemory
 from dltoolkit.recording.variables import dead_variables
+from dltoolkit.store.notes import Keeper, Memory, Older
 
 MAX_LISTED = 2_000  # The largest. The others are summed.
 MAX_SEEN = 200_000  # Tensors, or nodes of autograd's graph.

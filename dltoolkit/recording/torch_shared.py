@@ -7,7 +7,7 @@ import zlib
 
 import torch
 
-from dltoolkit.recording.notes import Older
+from dltoolkit.store.notes import Older
 
 MAX_BYTES = 256 << 20  # Read after each detailed step.
 

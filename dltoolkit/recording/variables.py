@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from dltoolkit.recording.notes import Variable
 from dltoolkit.recording.sources import UserFiles
+from dltoolkit.store.notes import Variable
 
 _REFLECTION = {"eval", "exec", "globals", "locals", "vars"}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dltoolkit.recording.backend import Backend, Purpose
 from dltoolkit.recording.lines import LineTracer
-from dltoolkit.recording.notes import File
+from dltoolkit.store.notes import File
 
 
 class Window:

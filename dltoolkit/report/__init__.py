@@ -1,1 +1,1 @@
-"""A run's report: what it holds, how it is put together, and its forms."""
+"""A finished result as text, Markdown, HTML, charts or a timeline; and redaction."""

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from dltoolkit.common.wording import duration, percent, printable, short_name
+from dltoolkit.diagnosis.summary.model import Summary
 from dltoolkit.report import phrases
-from dltoolkit.report.model import Summary
-from dltoolkit.wording import duration, percent, printable, short_name
 
 # Everything that can start markup, a link or HTML. An underscore inside a word cannot.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#>+=-]")

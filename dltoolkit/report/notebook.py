@@ -1,8 +1,8 @@
 """The report for a notebook's cell: plain HTML that takes the notebook's own fonts and theme."""
 
+from dltoolkit.common.wording import duration, percent, printable, short_name
+from dltoolkit.diagnosis.summary.model import Summary
 from dltoolkit.report import phrases
-from dltoolkit.report.model import Summary
-from dltoolkit.wording import duration, percent, printable, short_name
 
 
 def render(summary: Summary) -> str:

@@ -1,16 +1,19 @@
 """The lines that the text and Markdown reports share."""
 
-import contextlib
-from dataclasses import replace
-from pathlib import Path
-
-from dltoolkit.findings import RECORD, Finding, Skipped, Source
-from dltoolkit.report.model import Attribution, Cost, Hotspot, PeakMemory, Summary
-from dltoolkit.wording import count, duration, listing, memory_name, percent, size
+from dltoolkit.common.places import Source, place
+from dltoolkit.common.wording import count, duration, listing, memory_name, percent, size
+from dltoolkit.diagnosis.findings import RECORD, Finding, Skipped
+from dltoolkit.diagnosis.summary.model import (
+    SHOWN_OVERHEAD,
+    UNEVEN_RATIO,
+    Attribution,
+    Cost,
+    Hotspot,
+    PeakMemory,
+    Summary,
+)
 
 SHOWN_SHARE = 0.01
-SHOWN_OVERHEAD = 0.03
-UNEVEN_RATIO = 1.15
 UNKNOWN = "unknown"
 
 
@@ -105,15 +108,6 @@ def on_savings(summary: Summary) -> list[str]:
             f"profiler can have cost. The {duration(timed_ns)} above were timed in later steps."
         )
     return notes
-
-
-def place(source: Source | None, rank: int | None = None) -> str:
-    parts = [] if rank is None else [f"rank {rank}"]
-    if source:
-        with contextlib.suppress(ValueError, OSError):  # Not below the working folder.
-            source = replace(source, file=str(Path(source.file).relative_to(Path.cwd())))
-        parts.append(str(source))
-    return ", ".join(parts)
 
 
 def facts(finding: Finding, summary: Summary) -> dict[str, str]:

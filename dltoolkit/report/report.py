@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from dltoolkit.common.result import Result
+from dltoolkit.common.terminal import MAX_WIDTH
+from dltoolkit.diagnosis.summary.model import Summary
 from dltoolkit.report import markdown, notebook, text
-from dltoolkit.report.model import Summary
-from dltoolkit.result import Result
-from dltoolkit.terminal import MAX_WIDTH
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 import re
 import textwrap
 
+from dltoolkit.common.places import place
+from dltoolkit.common.wording import duration, percent, printable, short_name
+from dltoolkit.diagnosis.summary.model import Summary
 from dltoolkit.report import phrases
-from dltoolkit.report.model import Summary
-from dltoolkit.wording import duration, percent, printable, short_name
 
 BAR_CELLS = 20
 _TOGETHER = re.compile(r"`[^`]{1,50}`|\d (?:[mµn]?s|[kMG]B)\b")  # Not split over two lines.
@@ -51,7 +52,7 @@ def render(summary: Summary, width: int, colour: bool) -> str:
         blocks.append(
             [
                 paint(title, _BOLD) + between + paint(saving, _GREEN),
-                *wrap(phrases.place(finding.source, finding.rank), "   "),
+                *wrap(place(finding.source, finding.rank), "   "),
                 *wrap(finding.code or "", "     | "),
                 *wrap(finding.detail, "   "),
                 *wrap(f"Fix: {finding.fix}", "   "),

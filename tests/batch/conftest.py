@@ -5,7 +5,7 @@ from batch_support import Inline, contents, small_archive
 
 import dltoolkit
 from dltoolkit.batch import engines, summary
-from dltoolkit.schema.fleet import SUMMARIES
+from dltoolkit.store.schema.fleet import SUMMARIES
 
 
 @pytest.fixture

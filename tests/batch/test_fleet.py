@@ -10,11 +10,12 @@ from pytest import approx
 from support import SAMPLES, cli, select
 
 import dltoolkit
+from dltoolkit.analyses import all_analyses
 from dltoolkit.batch import engines, summary
-from dltoolkit.catalog import Catalog
-from dltoolkit.database import from_rows
-from dltoolkit.fleet.report import fleet_report
-from dltoolkit.schema.fleet import FLEET_TABLES
+from dltoolkit.db.database import from_rows
+from dltoolkit.report.fleet.report import fleet_report
+from dltoolkit.store.catalog import Catalog
+from dltoolkit.store.schema.fleet import FLEET_TABLES
 
 USER = "<b>ann\x1b[2J"
 
@@ -117,7 +118,11 @@ def test_a_warm_up_is_not_extrapolated(corpus):
 def catalog_of(runs, **tables):
     tables["runs"] = [{"run_id": str(n), "step_count": 5} | run for n, run in enumerate(runs)]
     return contextlib.closing(
-        Catalog([], lambda _, name: from_rows(tables.get(name, []), FLEET_TABLES[name].types))
+        Catalog(
+            [],
+            all_analyses(),
+            lambda _, name: from_rows(tables.get(name, []), FLEET_TABLES[name].types),
+        )
     )
 
 

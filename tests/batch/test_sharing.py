@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 from support import SAMPLES, cli
 
 import dltoolkit
-from dltoolkit.catalog import Catalog
-from dltoolkit.database import from_rows
-from dltoolkit.fleet.demands import Demand
-from dltoolkit.fleet.planning import collocate, plan
-from dltoolkit.schema.fleet import FLEET_TABLES
+from dltoolkit import Collocation
+from dltoolkit.analyses import all_analyses
+from dltoolkit.batch.sharing.demands import Demand
+from dltoolkit.batch.sharing.planning import collocate, plan
+from dltoolkit.db.database import from_rows
+from dltoolkit.store.catalog import Catalog
+from dltoolkit.store.schema.fleet import FLEET_TABLES
 
 GB = 10**9
 A100 = {"model": "A100 PCIe 40GB", "device": "NVIDIA A100-PCIE-40GB", "memory_bytes": 42 * GB}
@@ -97,14 +99,16 @@ def test_a_job_is_its_worst_run_without_the_profiler():
     usual = SMALL | {"basis": "device", "recoverable_share": 0}
     rows = [usual | {"run_id": str(n)} | run for n, run in enumerate(runs)]
     types = FLEET_TABLES["runs"].types
-    with contextlib.closing(Catalog([], lambda *_: from_rows(rows, types))) as catalog:
+    with contextlib.closing(
+        Catalog([], all_analyses(), lambda *_: from_rows(rows, types))
+    ) as catalog:
         reasons = [job["reason"] for job in collocate(catalog).jobs]
     assert reasons == ["memory use is unknown", "uses 75% of its GPU", "traced while warming up"]
 
 
 def test_a_crowded_table_keeps_its_reasons_whole():
     long = {"job": "x" * 50, "model": "y" * 40, "bound": "memory", "peak_bytes": None}
-    assert "no: memory use is unknown" in str(plan(demands(long)))
+    assert "no: memory use is unknown" in str(Collocation(**vars(plan(demands(long)))))
 
 
 def test_the_command_says_why_not():

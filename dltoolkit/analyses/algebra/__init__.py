@@ -4,8 +4,8 @@
 `patterns/` proposes rewrites, which `terms` writes as code and prices; `table` picks among them.
 """
 
-from dltoolkit.analyses.base import Analysis
-from dltoolkit.schema.columns import RANK, SOURCE
+from dltoolkit.store.analysis import Analysis
+from dltoolkit.store.schema.columns import RANK, SOURCE
 
 TABLES = {
     "matrix_rewrites": Analysis(

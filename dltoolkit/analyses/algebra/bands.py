@@ -2,14 +2,14 @@
 
 import math
 
-from dltoolkit.analyses.algebra.graph import Band, Graph, Op
+from dltoolkit.analyses.algebra.graph import Band, FormulaGraph, Op
 from dltoolkit.analyses.algebra.views import Value, View, locate
 
 DENSE: Band = (-math.inf, math.inf)
 
 
 class Bands:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: FormulaGraph) -> None:
         self._known: dict[Value, tuple[Band, View]] = {}
         for op in graph.ops:
             if not op.outputs:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dltoolkit.analyses.algebra.bands import Bands
 from dltoolkit.analyses.algebra.costs import machine_of
-from dltoolkit.analyses.algebra.graph import Graph, Kind, Op
+from dltoolkit.analyses.algebra.graph import FormulaGraph, Kind, Op
 from dltoolkit.analyses.algebra.terms import NAME, Term, dense_product, library, total, transpose
 from dltoolkit.analyses.algebra.views import View, is_transpose, pull_back
 
@@ -24,7 +24,7 @@ class Chain:
 
 @dataclass
 class Formula:
-    graph: Graph
+    graph: FormulaGraph
     bands: Bands
     root: Op
     ops: list[Op] = field(default_factory=list)  # Those that a rewrite replaces.

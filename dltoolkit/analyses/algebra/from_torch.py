@@ -3,7 +3,7 @@
 import math
 
 from dltoolkit.analyses.algebra.graph import (
-    Graph,
+    FormulaGraph,
     Op,
     add_product,
     are_matrices,
@@ -29,7 +29,7 @@ _EXPORT = "aten::resolve_conj"  # All that shows of `.numpy()`.
 _PURE = _names("exp log sqrt rsqrt reciprocal square pow abs sin cos tanh sigmoid relu cat stack")
 
 
-def read(graph: Graph, nodes: list[Node]) -> None:
+def read(graph: FormulaGraph, nodes: list[Node]) -> None:
     for node in nodes:
         if node.name in OPENED and node.children:
             read(graph, node.children)
@@ -51,7 +51,7 @@ def _as_called(node: Node) -> list[View]:
     return [view._replace(ndim=called.get(view.value, view.ndim)) for view in node.inputs]
 
 
-def _interpret(graph: Graph, op: Op, name: str) -> bool:
+def _interpret(graph: FormulaGraph, op: Op, name: str) -> bool:
     """Say what the operator is. True if that has also put it in the graph."""
     arguments, out = op.node.arguments, op.out
     if name in _PRODUCTS or name in _ADDED_PRODUCTS:
@@ -93,7 +93,7 @@ def _weight(number: object) -> float | None:
     return float(number) if isinstance(number, int | float) and abs(number) == 1 else None
 
 
-def _product(graph: Graph, op: Op, name: str) -> bool:
+def _product(graph: FormulaGraph, op: Op, name: str) -> bool:
     if not 2 <= len(op.inputs) <= (3 if name in _ADDED_PRODUCTS else 2):
         return False
     *added, first, second = op.inputs

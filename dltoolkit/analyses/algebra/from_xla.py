@@ -1,7 +1,7 @@
 """XLA's instructions as linear algebra."""
 
 from dltoolkit.analyses.algebra.graph import (
-    Graph,
+    FormulaGraph,
     Op,
     add_product,
     are_matrices,
@@ -15,12 +15,12 @@ _CONTROL = ("while", "conditional")
 _PURE = ("exponential", "log", "sqrt", "rsqrt", "tanh", "sine", "cosine", "abs", "power")
 
 
-def read(graph: Graph, nodes: list[Node]) -> None:
+def read(graph: FormulaGraph, nodes: list[Node]) -> None:
     _Reader(graph).read(nodes, None, {})
 
 
 class _Reader:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: FormulaGraph) -> None:
         self.graph = graph
         self.masks = Masks(graph)
         self.vectors: set[Value] = set()

@@ -75,7 +75,7 @@ class Op:
         return self.out.size * self.inputs[0].shape[-1]
 
 
-class Graph:
+class FormulaGraph:
     def __init__(self, is_xla: bool, step: int | None) -> None:
         self.is_xla = is_xla
         self.step = step
@@ -172,7 +172,7 @@ class Graph:
                         taken.add(found[-1])
 
 
-def multiplication(graph: Graph, op: Op, divides: bool) -> None:
+def multiplication(graph: FormulaGraph, op: Op, divides: bool) -> None:
     """Make an element-wise product a scaling, if a factor is one number."""
     left, right = map(graph.original, op.inputs)
     if right.is_scalar or (left.is_scalar and not divides):
@@ -182,7 +182,9 @@ def multiplication(graph: Graph, op: Op, divides: bool) -> None:
         op.kind = "pure" if divides else "multiply"
 
 
-def add_product(graph: Graph, op: Op, addend: View | None, weights: list[float | None]) -> None:
+def add_product(
+    graph: FormulaGraph, op: Op, addend: View | None, weights: list[float | None]
+) -> None:
     """A product that is scaled or added to in the same call is two operators."""
     if addend is None and weights == [1]:
         graph.add(op)

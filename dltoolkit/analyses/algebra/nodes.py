@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from dltoolkit.analyses.algebra.views import View
-from dltoolkit.analyses.base import Tables, rows_of
-from dltoolkit.database import Row, literal
-from dltoolkit.findings import Source, source_of
+from dltoolkit.common.places import Source, source_of
+from dltoolkit.db.database import Row, literal
+from dltoolkit.store.analysis import Tables, rows_of
 
 MAX_NODES = 60_000
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from dltoolkit.analyses.algebra import from_torch, from_xla, nodes
 from dltoolkit.analyses.algebra.bands import Bands
-from dltoolkit.analyses.algebra.graph import Graph, Op
+from dltoolkit.analyses.algebra.graph import FormulaGraph, Op
 from dltoolkit.analyses.algebra.naming import in_own_words
 from dltoolkit.analyses.algebra.nodes import Node
 from dltoolkit.analyses.algebra.patterns import (
@@ -20,10 +20,10 @@ from dltoolkit.analyses.algebra.patterns import (
 )
 from dltoolkit.analyses.algebra.rewrite import KEPT, Rewrite, arithmetic
 from dltoolkit.analyses.algebra.views import View
-from dltoolkit.analyses.base import Tables, rows_of
-from dltoolkit.database import Row, literal
-from dltoolkit.findings import Source
-from dltoolkit.schema.columns import SOURCE
+from dltoolkit.common.places import Source
+from dltoolkit.db.database import Row, literal
+from dltoolkit.store.analysis import Tables, rows_of
+from dltoolkit.store.schema.columns import SOURCE
 
 _PATTERNS = (chains, factoring, expanding, halves, partial, repeats)
 _SPELLING = re.compile(r"@|(mm|mv|matmul|dot|dot_general|einsum|linear|outer|inner|inv\w*)_?\(")
@@ -36,7 +36,7 @@ def build(tables: Tables) -> list[Row]:
 
 
 def _rows(tables: Tables, part: Row) -> list[Row]:
-    graph = Graph(part["is_xla"], part["step"])
+    graph = FormulaGraph(part["is_xla"], part["step"])
     (from_xla if graph.is_xla else from_torch).read(
         graph, nodes.load(tables, part, from_torch.OPENED)
     )

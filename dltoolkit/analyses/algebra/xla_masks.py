@@ -2,7 +2,7 @@
 
 import math
 
-from dltoolkit.analyses.algebra.graph import Band, Graph, Op
+from dltoolkit.analyses.algebra.graph import Band, FormulaGraph, Op
 from dltoolkit.analyses.algebra.views import Value, View
 
 _MIRRORED = {"GE": "LE", "GT": "LT", "LE": "GE", "LT": "GT", "EQ": "EQ"}
@@ -10,7 +10,7 @@ _OPPOSITE = {"GE": "LT", "GT": "LE", "LE": "GT", "LT": "GE"}
 
 
 class Masks:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: FormulaGraph) -> None:
         self.graph = graph
         self.numbers: dict[Value, int] = {}
         self.counters: dict[Value, tuple[int, int]] = {}  # The axis that counts, and from what.

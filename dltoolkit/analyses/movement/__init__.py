@@ -1,7 +1,7 @@
 """Data that is moved for nothing: unused results, needless conversions and unfused chains."""
 
-from dltoolkit.analyses.base import Analysis
-from dltoolkit.schema.columns import RANK, SOURCE, TRACE
+from dltoolkit.store.analysis import Analysis
+from dltoolkit.store.schema.columns import RANK, SOURCE, TRACE
 
 _CASE = {"case_id": ("BIGINT", "Names a row of `avoidable_work`, as a finding's query does.")}
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dltoolkit.findings import Source
+from dltoolkit.common.places import Source
 
 
 class Call(NamedTuple):

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from dltoolkit.analyses.movement.case import Case
-from dltoolkit.analyses.movement.graph import Graph, Node, Use, Value
+from dltoolkit.analyses.movement.graph import Node, TensorGraph, Use, Value
 from dltoolkit.analyses.movement.operators import computes_much, is_pointwise, is_reduction
-from dltoolkit.costs import ITEM_BYTES
-from dltoolkit.findings import Source
+from dltoolkit.common.places import Source
+from dltoolkit.models.costs import ITEM_BYTES
 
 MIN_LENGTH = 2
 
@@ -20,7 +20,7 @@ class _Chain:
     is_open: bool = True
 
 
-def find(graph: Graph, taken: set[int]) -> Iterator[Case]:
+def find(graph: TensorGraph, taken: set[int]) -> Iterator[Case]:
     """`taken` has the timed calls that a better rewrite removes."""
     twice = any(node.phase == "backward" and node.differentiated for node in graph.nodes.values())
     for nodes in _chains(graph, taken):
@@ -41,7 +41,7 @@ def _main(nodes: list[Node]) -> Node:
     return max(nodes, key=lambda node: (moved[node.source], node.bytes))
 
 
-def _chains(graph: Graph, taken: set[int]) -> list[list[Node]]:
+def _chains(graph: TensorGraph, taken: set[int]) -> list[list[Node]]:
     """A chain closes when anything else reads from it: what follows may depend on that reader."""
     chain_of: dict[Node, _Chain] = {}
     writer: dict[Value, Node] = {}
@@ -82,7 +82,7 @@ def _largest(node: Node) -> Use:
     return max(node.reads + node.writes, key=lambda use: use.size)
 
 
-def _fused_bytes(graph: Graph, nodes: list[Node]) -> int:
+def _fused_bytes(graph: TensorGraph, nodes: list[Node]) -> int:
     """Each input is read once. A result is written if anything else may want it."""
     members = set(nodes)
     written = {use.value: use for node in nodes for use in node.writes}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dltoolkit.analyses.movement.case import Case
-from dltoolkit.analyses.movement.graph import Graph, Node, Use
+from dltoolkit.analyses.movement.graph import Node, TensorGraph, Use
 from dltoolkit.analyses.movement.operators import CONVERSIONS, is_pointwise, is_reduction
 
 MAX_BETWEEN = 16  # Operators between a conversion and its undoing.
@@ -46,7 +46,7 @@ class Conversion(NamedTuple):
         return f"{self.given} from {self.given.device} to {self.made.device}"
 
 
-def find(graph: Graph) -> Iterator[Case]:
+def find(graph: TensorGraph) -> Iterator[Case]:
     found = {
         node: conversion
         for node in graph.nodes.values()
@@ -73,7 +73,7 @@ def find(graph: Graph) -> Iterator[Case]:
                 yield _case(graph, f"{found[node].changes} repeated", found[node], [node])
 
 
-def _case(graph: Graph, kind: str, conversion: Conversion, gone: list[Node]) -> Case:
+def _case(graph: TensorGraph, kind: str, conversion: Conversion, gone: list[Node]) -> Case:
     backward = [graph.nodes[id_] for node in gone for id_ in node.backward]
     copies = [node for node in backward if node.name in CONVERSIONS and node.writes]
     return graph.case(kind, conversion.subject, dict.fromkeys(gone + copies, 0.0), site=gone[0])
@@ -108,12 +108,12 @@ def _is_permuted(conversion: Conversion) -> bool:
     return conversion.changes == "layout" and given.shape == conversion.made.shape
 
 
-def _readers(graph: Graph, use: Use) -> list[Node]:
+def _readers(graph: TensorGraph, use: Use) -> list[Node]:
     return [node for node in graph.readers.get(use.value, ()) if node.phase != "backward"]
 
 
 def _ends(
-    graph: Graph, start: Use, ends: Callable[[Node], bool], passes: Callable[[Node], bool]
+    graph: TensorGraph, start: Use, ends: Callable[[Node], bool], passes: Callable[[Node], bool]
 ) -> list[Node] | None:
     """The nodes in which every path from a value ends, if all others on the way let it pass."""
     pending, passed, found = [start], set(), []
@@ -131,7 +131,7 @@ def _ends(
     return found
 
 
-def _cast_undone(graph: Graph, found: dict[Node, Conversion], node: Node) -> list[Node]:
+def _cast_undone(graph: TensorGraph, found: dict[Node, Conversion], node: Node) -> list[Node]:
     _, given, made = found[node]
     if made.dtype not in _WIDER.get(given.dtype, ()):
         return []
@@ -150,7 +150,7 @@ def _cast_undone(graph: Graph, found: dict[Node, Conversion], node: Node) -> lis
     return [reader for reader in back if stays and not graph.changes_later(found[reader].made)]
 
 
-def _transfer_undone(graph: Graph, found: dict[Node, Conversion], node: Node) -> list[Node]:
+def _transfer_undone(graph: TensorGraph, found: dict[Node, Conversion], node: Node) -> list[Node]:
     _, given, made = found[node]
 
     def returns(other: Node) -> bool:
@@ -163,7 +163,7 @@ def _transfer_undone(graph: Graph, found: dict[Node, Conversion], node: Node) ->
     return [node, *back] if back else []
 
 
-def _layout_undone(graph: Graph, found: dict[Node, Conversion], node: Node) -> list[Node]:
+def _layout_undone(graph: TensorGraph, found: dict[Node, Conversion], node: Node) -> list[Node]:
     """Pointwise operators and reductions take any order of axes, and BLAS a transposed one."""
     conversion = found[node]
     if not _is_permuted(conversion):

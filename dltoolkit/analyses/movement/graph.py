@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from dltoolkit.analyses.base import Tables, rows_of
 from dltoolkit.analyses.movement.case import Call, Case
-from dltoolkit.findings import Source, source_of
+from dltoolkit.common.places import Source, source_of
+from dltoolkit.store.analysis import Tables, rows_of
 
 Value = tuple[int, int]  # A storage and its version.
 
@@ -101,7 +101,7 @@ class Node:
 
 
 @dataclass
-class Graph:
+class TensorGraph:
     trace_id: str
     rank: int | None
     nodes: dict[int, Node] = field(default_factory=dict)  # In order.
@@ -124,9 +124,9 @@ class Graph:
         return Case(self.trace_id, self.rank, kind, site.source, subject, names, calls)
 
 
-def load(tables: Tables, trace_id: str) -> Graph:
+def load(tables: Tables, trace_id: str) -> TensorGraph:
     rows = rows_of(tables, trace_id, _NODES)
-    graph = Graph(trace_id, rows[0]["rank"])
+    graph = TensorGraph(trace_id, rows[0]["rank"])
     for row in rows:
         graph.nodes[row["node_id"]] = Node(
             row["node_id"],

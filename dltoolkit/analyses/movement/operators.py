@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from dltoolkit.costs import op_class
+from dltoolkit.models.costs import op_class
 
 CONVERSIONS = frozenset(
     f"aten::{name}"

@@ -9,10 +9,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
-from dltoolkit.analyses.base import Tables, rows_of
 from dltoolkit.analyses.movement.case import Call, Case
-from dltoolkit.database import Row, literal
-from dltoolkit.findings import Source, source_of
+from dltoolkit.common.places import Source, source_of
+from dltoolkit.db.database import Row, literal
+from dltoolkit.store.analysis import Tables, rows_of
 
 MIN_LENGTH = 3
 MAX_CALLS = 100_000

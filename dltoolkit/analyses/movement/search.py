@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from dltoolkit.analyses.base import Tables, rows_of
 from dltoolkit.analyses.movement import timeline
 from dltoolkit.analyses.movement.case import Case
-from dltoolkit.database import Row
+from dltoolkit.db.database import Row
+from dltoolkit.store.analysis import Tables, rows_of
 
 _EVIDENCE = f"""
 SELECT * FROM ({timeline.ANY}), (

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.movement import search
 from dltoolkit.analyses.movement.case import Call, Case
-from dltoolkit.database import Row
+from dltoolkit.db.database import Row
+from dltoolkit.store.analysis import Tables
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -105,7 +105,7 @@ def calls(tables: Tables) -> "pa.Table | list[Row]":
     import numpy as np
     import pyarrow as pa
 
-    from dltoolkit.arrays import coded, strings, to_arrow
+    from dltoolkit.db.arrays import coded, strings, to_arrow
 
     if not (found := tables.shared(sites)):
         return []

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.movement.case import Call, Case
-from dltoolkit.database import Row
-from dltoolkit.findings import source_of
-from dltoolkit.wording import short_name, size
+from dltoolkit.common.places import source_of
+from dltoolkit.common.wording import short_name, size
+from dltoolkit.db.database import Row
+from dltoolkit.store.analysis import Tables
 
 MIN_COPY_BYTES = 1 << 14  # Small copies have the same size by chance.
 

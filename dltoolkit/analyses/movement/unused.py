@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from dltoolkit.analyses.movement.case import Case
-from dltoolkit.analyses.movement.graph import Graph, Node, Use
+from dltoolkit.analyses.movement.graph import Node, TensorGraph, Use
 
 MAX_SHARE = 0.95  # A program without an optimizer that discards more is a benchmark.
 MIN_STATE = 0.1  # Of the largest tensor.
@@ -12,7 +12,7 @@ MIN_STATE = 0.1  # Of the largest tensor.
 _NUDGES = ("aten::add_", "aten::sub_", "aten::mul_", "aten::div_")
 
 
-def find(graph: Graph, freed: Mapping[int, int | None]) -> Iterator[Case]:
+def find(graph: TensorGraph, freed: Mapping[int, int | None]) -> Iterator[Case]:
     """`freed` has the storages that were freed, and the step in which each was."""
     nodes = list(graph.nodes.values())
     if any(node.compiled for node in nodes):  # Compiled kernels read unseen.
@@ -67,7 +67,7 @@ def _is_a_nudge(node: Node) -> bool:
     return node.name in _NUDGES and sum(use.size > 1 for use in node.reads) == 1
 
 
-def _cases(graph: Graph, dead: list[Node]) -> Iterator[Case]:
+def _cases(graph: TensorGraph, dead: list[Node]) -> Iterator[Case]:
     """Each result that nothing reads, with the work that only it needed. `dead` runs backwards."""
     groups: dict[Node, list[Node]] = {}
     result_of: dict[int, Node] = {}

@@ -1,7 +1,7 @@
 """The dependency graph of a few steady steps, and its replay after a change."""
 
-from dltoolkit.analyses.base import Analysis
-from dltoolkit.schema.columns import OPERATOR, RANK, SOURCE, Columns
+from dltoolkit.store.analysis import Analysis
+from dltoolkit.store.schema.columns import OPERATOR, RANK, SOURCE, Columns
 
 _WORK: Columns = RANK | {
     "step": ("BIGINT", "Step that issued it; NULL if there are none."),

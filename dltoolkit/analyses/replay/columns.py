@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dltoolkit.analyses.base import Tables
-from dltoolkit.arrays import NONE as NONE
-from dltoolkit.arrays import from_arrow
+from dltoolkit.db.arrays import NONE as NONE
+from dltoolkit.db.arrays import from_arrow
+from dltoolkit.store.analysis import Tables
 
 Array = NDArray[Any]
 

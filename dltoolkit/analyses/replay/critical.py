@@ -6,7 +6,7 @@ import numpy as np
 
 from dltoolkit.analyses.replay.columns import NONE, Array, Columns, at_or_before, join, least_at
 from dltoolkit.analyses.replay.engine import Durations, Engine
-from dltoolkit.analyses.replay.graph import Graph
+from dltoolkit.analyses.replay.graph import DependencyGraph
 from dltoolkit.analyses.replay.records import CAUSES, COLLECTIVE, KERNEL, TRANSFER
 
 PATH_CAUSES = (*CAUSES, "memory", "queued", "unseen")
@@ -18,7 +18,7 @@ TIE_NS = 0.01
 class Schedule:
     """One lap of a replay."""
 
-    graph: Graph
+    graph: DependencyGraph
     durations: Durations
     weights: Array
     earliest: Array
@@ -79,7 +79,9 @@ def path(lap: Schedule) -> Columns:
     return found.plus(per_step=found.dur * weight)[found.dur >= 1]
 
 
-def _work_rows(graph: Graph, rows: Array, start: Array, dur: Array, causes: Array) -> Columns:
+def _work_rows(
+    graph: DependencyGraph, rows: Array, start: Array, dur: Array, causes: Array
+) -> Columns:
     return Columns(
         lane=graph.work.lane[rows].astype(int),
         start=start,

@@ -4,7 +4,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.replay.changes import (
     Change,
     EvenRanks,
@@ -18,10 +17,11 @@ from dltoolkit.analyses.replay.changes import (
 )
 from dltoolkit.analyses.replay.columns import NONE, Array, Columns, at_or_before
 from dltoolkit.analyses.replay.engine import Durations, recorded
-from dltoolkit.analyses.replay.graph import Graph
+from dltoolkit.analyses.replay.graph import DependencyGraph
 from dltoolkit.analyses.replay.records import CAUSES, COLLECTIVE, COPY, FREE, KERNEL, SYNC, TRANSFER
 from dltoolkit.analyses.replay.sample import Sample
 from dltoolkit.analyses.replay.selection import fused, scaled, selected
+from dltoolkit.store.analysis import Tables
 
 LAUNCH_REMAINS = 0.05  # Of the cost of issuing work, once it is issued in bulk.
 _REASONS = {"sync": SYNC, "copy": COPY, "alloc": FREE}
@@ -30,7 +30,7 @@ _REASONS = {"sync": SYNC, "copy": COPY, "alloc": FREE}
 class Effects:
     """Each method alters durations in place, and says whether it found anything to change."""
 
-    def __init__(self, tables: Tables, sample: Sample, graph: Graph) -> None:
+    def __init__(self, tables: Tables, sample: Sample, graph: DependencyGraph) -> None:
         self._sample, self._graph = sample, graph
         self._selected = cache(partial(selected, tables, sample, graph))
         self._fused = cache(partial(fused, tables, sample, graph))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dltoolkit.analyses.replay.columns import Array
-from dltoolkit.analyses.replay.graph import Graph
+from dltoolkit.analyses.replay.graph import DependencyGraph
 
 MOST_LAPS = 4
 SETTLED = 0.002  # Of a lap.
@@ -26,7 +26,7 @@ class Durations:
         return Durations(*(values.copy() for values in vars(self).values()))
 
 
-def recorded(graph: Graph) -> Durations:
+def recorded(graph: DependencyGraph) -> Durations:
     return Durations(
         np.where(graph.pieces.waiting, 0, graph.pieces.dur),
         graph.work.dur.copy(),
@@ -38,7 +38,7 @@ def recorded(graph: Graph) -> Durations:
 
 
 class Engine:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: DependencyGraph) -> None:
         self.graph = graph
         self._a, self._b = graph.edges.a.tolist(), graph.edges.b.tolist()
         self._on_host = np.flatnonzero(graph.edges.until > graph.edges.since)

@@ -18,7 +18,7 @@ from dltoolkit.analyses.replay.waits import Waits, find_waits
 
 
 @dataclass(frozen=True)
-class Graph:
+class DependencyGraph:
     """Lanes lie end to end on one axis, so that a `place` is a lane's time plus its `base`."""
 
     nodes: int
@@ -30,7 +30,7 @@ class Graph:
     carried: Columns  # What one lap leaves for the next: `out` to `into`; `first`, `last`, `lane`.
 
 
-def build(sample: Sample, records: Records) -> Graph:
+def build(sample: Sample, records: Records) -> DependencyGraph:
     lanes, pieces, works, waits, edges, carried = [], [], [], [], [], []
     base, node, work_row, wait_row = 0.0, 0, 0, 0
     for number, lane in enumerate(sample.lanes):
@@ -82,7 +82,7 @@ def build(sample: Sample, records: Records) -> Graph:
         lanes.append(Columns(**{k: np.array([v]) for k, v in (facts | {"start": node}).items()}))
         base, node = base + length + 1, max(int(carry.out.max()), host[-1] + len(work)) + 1
         work_row, wait_row = work_row + len(work), wait_row + len(times)
-    graph = Graph(node, *map(join, (lanes, pieces, works, waits, edges, carried)))
+    graph = DependencyGraph(node, *map(join, (lanes, pieces, works, waits, edges, carried)))
     return _ordered(_across_ranks(graph, records.parts, sample.partial))
 
 
@@ -161,7 +161,7 @@ def _lane_edges(
     return join(edges), carried
 
 
-def _across_ranks(graph: Graph, parts: Columns | None, partial: bool) -> Graph:
+def _across_ranks(graph: DependencyGraph, parts: Columns | None, partial: bool) -> DependencyGraph:
     """A collective ends a transfer's time after its last rank arrives, on the ranks' one clock."""
     work, edges, carried = graph.work, graph.edges, graph.carried
     blind = (work.kind >= COLLECTIVE) & partial
@@ -192,7 +192,7 @@ def _across_ranks(graph: Graph, parts: Columns | None, partial: bool) -> Graph:
     return replace(graph, nodes=graph.nodes + len(keys), work=work, edges=edges, carried=carried)
 
 
-def _ordered(graph: Graph) -> Graph:
+def _ordered(graph: DependencyGraph) -> DependencyGraph:
     """With every edge after all those that lead to its start."""
     edges = graph.edges[np.argsort(graph.edges.a, kind="stable")]
     firsts = np.searchsorted(edges.a, np.arange(graph.nodes + 1)).tolist()

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.replay.columns import Array
-from dltoolkit.analyses.replay.graph import Graph
+from dltoolkit.analyses.replay.graph import DependencyGraph
 from dltoolkit.analyses.replay.records import CAUSES
 from dltoolkit.analyses.replay.sample import Sample
-from dltoolkit.database import literal
+from dltoolkit.db.database import literal
+from dltoolkit.store.analysis import Tables
 
 WAITING_SHARE = 0.10
 LONG_WAIT_NS = 5_000_000  # Receiving a batch that is ready takes less.
 RECURRING = 2  # A single wait may be the start of an epoch.
 
 
-def pace_ns(tables: Tables, sample: Sample, graph: Graph) -> Array:
+def pace_ns(tables: Tables, sample: Sample, graph: DependencyGraph) -> Array:
     """For each lane, the time that the workers need for a lap's batches; 0 if they keep up."""
     pieces = graph.pieces
     long = (pieces.cause == CAUSES.index("input")) & (pieces.dur >= LONG_WAIT_NS)

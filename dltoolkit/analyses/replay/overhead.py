@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.replay.columns import Array, at_or_before, fetch
 from dltoolkit.analyses.replay.engine import Durations, recorded
-from dltoolkit.analyses.replay.graph import Graph
+from dltoolkit.analyses.replay.graph import DependencyGraph
 from dltoolkit.analyses.replay.records import CAUSES
 from dltoolkit.analyses.replay.sample import Sample
-from dltoolkit.database import literal
+from dltoolkit.db.database import literal
+from dltoolkit.store.analysis import Tables
 
 MOST_EVENT_NS = 10_000  # More than recording one event ever costs.
 MOST_SHARE = 0.7  # Of a piece: calling an operator is never free.
@@ -26,7 +26,7 @@ SELECT p.rank, median_ns - unprofiled_ns, unprofiled_ns FROM rank_pace p JOIN (
   ON mean_ns BETWEEN 0.85 * median_ns AND 1.15 * median_ns WHERE run_id = {0}"""
 
 
-def unprofiled(tables: Tables, sample: Sample, graph: Graph) -> Durations:
+def unprofiled(tables: Tables, sample: Sample, graph: DependencyGraph) -> Durations:
     """The overhead is shared out by the events that each piece of the timeline recorded."""
     durations, pieces = recorded(graph), graph.pieces
     durations.host[pieces.cause == CAUSES.index("profiler")] = 0

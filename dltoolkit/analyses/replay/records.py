@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltoolkit import library
-from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.replay.columns import Columns, fetch, join
 from dltoolkit.analyses.replay.sample import LONGEST_QUEUE_NS, Sample
-from dltoolkit.database import literal
+from dltoolkit.db.database import literal
+from dltoolkit.store import library
+from dltoolkit.store.analysis import Tables
 
 CAUSES = (
     *("unexplained", "python", "cpu", "compute", "launch", "driver", "input", "gc", "compile"),

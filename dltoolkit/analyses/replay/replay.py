@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.replay import critical, loader, records, sample
 from dltoolkit.analyses.replay.changes import Change, Network
 from dltoolkit.analyses.replay.columns import NONE
@@ -11,7 +10,8 @@ from dltoolkit.analyses.replay.effects import Effects
 from dltoolkit.analyses.replay.engine import Durations, Engine, recorded
 from dltoolkit.analyses.replay.graph import build
 from dltoolkit.analyses.replay.overhead import unprofiled
-from dltoolkit.wording import percent
+from dltoolkit.common.wording import percent
+from dltoolkit.store.analysis import Tables
 
 MOST_ERROR = 0.05
 LONGEST_LAP = 3  # In steps as the report times them.

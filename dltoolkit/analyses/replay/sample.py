@@ -3,9 +3,9 @@
 import statistics
 from dataclasses import dataclass
 
-from dltoolkit.analyses.base import Tables
-from dltoolkit.database import Row, from_rows, literal
-from dltoolkit.resources import Resources
+from dltoolkit.common.resources import Resources
+from dltoolkit.db.database import Row, from_rows, literal
+from dltoolkit.store.analysis import Tables
 
 BUDGET = 30_000  # Device events in a sample. Host spans are cheaper, and count a quarter.
 EVENT_BYTES = 900  # What a graph and its critical path take for each of those.

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.replay.columns import Array, Columns, at_or_before, fetch, join, least_at
-from dltoolkit.analyses.replay.graph import Graph
+from dltoolkit.analyses.replay.graph import DependencyGraph
 from dltoolkit.analyses.replay.records import CAUSES, HOST_COLLECTIVE, KERNEL
 from dltoolkit.analyses.replay.sample import LONGEST_QUEUE_NS, Sample
+from dltoolkit.store.analysis import Tables
 
 # What remains of each piece of host work and of device work; NaN where nothing was selected.
 Shares = tuple[Array, Array]
@@ -41,7 +41,7 @@ class Selection:
         return bool((self.regions.until > self.regions.since).any() or (self.device >= 0).any())
 
 
-def selected(tables: Tables, sample: Sample, graph: Graph, select: str) -> Selection:
+def selected(tables: Tables, sample: Sample, graph: DependencyGraph, select: str) -> Selection:
     work = graph.work
     chosen = sample.within(
         _CHOSEN.format(select),
@@ -84,13 +84,13 @@ def _with_frees(regions: Columns, pieces: Columns) -> Columns:
     return regions.plus(until=regions.until + np.clip(room, 0, most))
 
 
-def scaled(graph: Graph, selections: list[Selection]) -> Shares:
+def scaled(graph: DependencyGraph, selections: list[Selection]) -> Shares:
     regions = join(selection.regions for selection in selections)
     device = np.fmin.reduce([selection.device for selection in selections])
     return _mean_over(regions, graph.pieces), device
 
 
-def fused(tables: Tables, sample: Sample, graph: Graph, select: str) -> Shares:
+def fused(tables: Tables, sample: Sample, graph: DependencyGraph, select: str) -> Shares:
     chosen = f"SELECT trace_id, event_id, 1 AS remains, 1 AS host_remains FROM ({select}\n)"
     host, device = scaled(graph, [selected(tables, sample, graph, chosen)])
     heavy_host, heavy_device = scaled(graph, [selected(tables, sample, graph, _HEAVY)])

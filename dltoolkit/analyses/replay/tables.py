@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.replay import critical, records
 from dltoolkit.analyses.replay.columns import Array, Columns
 from dltoolkit.analyses.replay.engine import recorded
 from dltoolkit.analyses.replay.replay import Replay
 from dltoolkit.analyses.replay.sample import WithheldError
-from dltoolkit.arrays import NONE, to_arrow
-from dltoolkit.database import Row, literal
-from dltoolkit.schema.columns import SOURCE
+from dltoolkit.db.arrays import NONE, to_arrow
+from dltoolkit.db.database import Row, literal
+from dltoolkit.store.analysis import Tables
+from dltoolkit.store.schema.columns import SOURCE
 
 _ABOUT = f"e.step, e.event_id, name, top_op, {', '.join(SOURCE)}"
 

@@ -1,7 +1,7 @@
 """The limits of the hardware that each trace ran on."""
 
-from dltoolkit.analyses.base import Analysis
-from dltoolkit.schema.columns import TRACE
+from dltoolkit.store.analysis import Analysis
+from dltoolkit.store.schema.columns import TRACE
 
 TABLES = {
     "device_specs": Analysis(

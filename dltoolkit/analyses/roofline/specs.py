@@ -5,13 +5,13 @@ import json
 
 import msgspec
 
-from dltoolkit import hardware
-from dltoolkit.analyses.base import Tables
 from dltoolkit.analyses.roofline import TABLES
-from dltoolkit.costs import ITEM_BYTES
-from dltoolkit.database import Row, from_rows
-from dltoolkit.hardware import Device
-from dltoolkit.hardware.identify import memory_of, units_of
+from dltoolkit.db.database import Row, from_rows
+from dltoolkit.models import hardware
+from dltoolkit.models.costs import ITEM_BYTES
+from dltoolkit.models.hardware import Device
+from dltoolkit.models.hardware.identify import memory_of, units_of
+from dltoolkit.store.analysis import Tables
 
 # Many traces share a few descriptions.
 _DESCRIBED = """

@@ -1,7 +1,7 @@
 """Where a batch's tasks run. Only `dask` and `slurm` need the `cluster` extra."""
 
 from dltoolkit.batch.engines.base import Engine, Slurm
-from dltoolkit.errors import DLToolkitError
+from dltoolkit.common.errors import DLToolkitError
 
 
 def choose(workers: int | None, scheduler: str | None, slurm: Slurm | None) -> Engine:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from dltoolkit.resources import MEMORY_VARIABLE, MIN_MEMORY, THREADS_VARIABLE
+from dltoolkit.common.resources import MEMORY_VARIABLE, MIN_MEMORY, THREADS_VARIABLE
 
 T = TypeVar("T")
 

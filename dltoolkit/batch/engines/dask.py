@@ -13,9 +13,9 @@ from typing import Any, TypeVar, cast
 
 import distributed
 
-from dltoolkit import resources
 from dltoolkit.batch.engines.base import OverdueError, WorkerDiedError, share
-from dltoolkit.errors import DLToolkitError, reason
+from dltoolkit.common import resources
+from dltoolkit.common.errors import DLToolkitError, reason
 
 T = TypeVar("T")
 

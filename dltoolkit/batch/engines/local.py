@@ -21,8 +21,8 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import TypeVar, cast
 
-from dltoolkit import resources
 from dltoolkit.batch.engines.base import OverdueError, WorkerDiedError, share
+from dltoolkit.common import resources
 
 T = TypeVar("T")
 

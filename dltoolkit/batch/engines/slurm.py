@@ -17,8 +17,8 @@ from dask_jobqueue.slurm import SLURMCluster
 
 from dltoolkit.batch.engines.base import Slurm
 from dltoolkit.batch.engines.dask import DaskEngine
-from dltoolkit.errors import DLToolkitError, reason
-from dltoolkit.resources import parse_size
+from dltoolkit.common.errors import DLToolkitError, reason
+from dltoolkit.common.resources import parse_size
 
 LOOPBACK = "127.0.0.1"
 ANY_LOCAL_PORT = f"{LOOPBACK}:0"  # For the HTTP servers, which Dask opens in any case.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 
-from dltoolkit.database import Connection, exact_path, literal, scalar
+from dltoolkit.db.database import Connection, exact_path, literal, scalar
 
 USUAL_EVENT_BYTES = 1 << 18
 SAMPLE_BYTES = 64 << 10

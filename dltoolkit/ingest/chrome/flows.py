@@ -3,7 +3,7 @@
 A flow with one end links nothing. That is ordinary: Kineto writes many.
 """
 
-from dltoolkit.database import scalar
+from dltoolkit.db.database import scalar
 from dltoolkit.ingest.stage import Stage
 
 PHASES = ("s", "t", "f")

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from dltoolkit.database import literal
+from dltoolkit.db.database import literal
 from dltoolkit.ingest.stage import BASE_BITS, Header, Stage, natural
 
 

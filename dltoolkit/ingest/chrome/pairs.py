@@ -1,6 +1,6 @@
 """Pair begin and end records into slices, on threads and on async tracks."""
 
-from dltoolkit.database import scalar
+from dltoolkit.db.database import scalar
 from dltoolkit.ingest.chrome.convert import label_id
 from dltoolkit.ingest.stage import Stage
 

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 
-from dltoolkit.database import literal, read_parquet, rows, scalar
+from dltoolkit.db.database import literal, read_parquet, rows, scalar
 from dltoolkit.ingest.chrome import flows, pairs
 from dltoolkit.ingest.chrome.convert import Part
 from dltoolkit.ingest.stage import Stage

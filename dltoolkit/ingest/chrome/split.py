@@ -13,12 +13,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
+from dltoolkit.db.threads import helpers
 from dltoolkit.ingest.chrome.convert import InvalidPartError, Part, convert, convert_valid
 from dltoolkit.ingest.chrome.scan import MAX_HELD_BYTES, Scanner
 from dltoolkit.ingest.chrome.syntax import CUT
 from dltoolkit.ingest.source import Source
 from dltoolkit.ingest.stage import Stage
-from dltoolkit.teamwork import helpers
 
 PART_BYTES = 16 << 20
 BLOCK_BYTES = 256 << 10

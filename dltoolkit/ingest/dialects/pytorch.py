@@ -2,7 +2,7 @@
 
 import json
 
-from dltoolkit.database import literal, scalar
+from dltoolkit.db.database import literal, scalar
 from dltoolkit.ingest.dialects.base import Dialect
 from dltoolkit.ingest.dialects.user_code import INPUT_NAME, is_user_file
 from dltoolkit.ingest.stage import Stage

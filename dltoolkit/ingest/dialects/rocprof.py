@@ -2,7 +2,7 @@
 
 import json
 
-from dltoolkit.database import literal, scalar
+from dltoolkit.db.database import literal, scalar
 from dltoolkit.ingest.dialects.base import Dialect
 from dltoolkit.ingest.stage import Stage
 

@@ -6,7 +6,7 @@ libraries must be known by name. An unknown library counts as the user's code.
 
 import sys
 
-from dltoolkit.database import literal
+from dltoolkit.db.database import literal
 
 _LIBRARIES = """
     IPython PIL _pytest absl accelerate aiter apex bitsandbytes chex click cupy cv2 dask datasets

@@ -6,7 +6,7 @@ thread), its arguments and its name.
 
 import json
 
-from dltoolkit.database import literal, scalar
+from dltoolkit.db.database import literal, scalar
 from dltoolkit.ingest.dialects.base import Dialect
 from dltoolkit.ingest.dialects.user_code import INPUT_NAME, is_user_file
 from dltoolkit.ingest.dialects.xla_frames import FRAME, USER_FILES, frames_of

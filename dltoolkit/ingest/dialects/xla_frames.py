@@ -5,7 +5,7 @@ one of that name, and it is seen called with no library's frame around it. A use
 missed that way, and its time goes to its caller.
 """
 
-from dltoolkit.database import literal
+from dltoolkit.db.database import literal
 from dltoolkit.ingest.dialects.user_code import is_user_file
 
 FRAME = r"'^\$(.+):(\d{1,9}) (.*)$'"

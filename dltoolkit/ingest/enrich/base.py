@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dltoolkit.database import Connection, conform, read_parquet
+from dltoolkit.db.database import Connection, conform, read_parquet
 from dltoolkit.ingest.sidefiles import SideFile
 from dltoolkit.ingest.stage import Options
 from dltoolkit.ingest.trace import Identity
-from dltoolkit.schema import TABLES
+from dltoolkit.store.schema import TABLES
 
 if TYPE_CHECKING:
     from dltoolkit.ingest.writer import Writer

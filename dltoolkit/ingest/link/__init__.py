@@ -7,7 +7,8 @@ disk. A link is the row number of another slice, or `NONE`.
 import contextlib
 from concurrent.futures import Executor
 
-from dltoolkit.arrays import Ints
+from dltoolkit.db.arrays import Ints
+from dltoolkit.db.threads import helpers
 from dltoolkit.ingest.dialects.base import Dialect
 from dltoolkit.ingest.link import tables
 from dltoolkit.ingest.link.attribution import attribute
@@ -20,7 +21,6 @@ from dltoolkit.ingest.link.steps import Steps, find_steps
 from dltoolkit.ingest.link.threads import Extent
 from dltoolkit.ingest.stage import Stage
 from dltoolkit.ingest.writer import Writer
-from dltoolkit.teamwork import helpers
 
 _WORK = {
     "ops": tables.ops,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltoolkit.arrays import BATCH_ROWS, NONE, Flags, Ints, take
+from dltoolkit.db.arrays import BATCH_ROWS, NONE, Flags, Ints, take
 from dltoolkit.ingest.link.flows import Flows
 from dltoolkit.ingest.link.intervals import last_before, nearest, pack
 from dltoolkit.ingest.link.nest import Tree

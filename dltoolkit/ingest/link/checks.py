@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dltoolkit.arrays import NONE
+from dltoolkit.db.arrays import NONE
 from dltoolkit.ingest.link.launches import Launches
 from dltoolkit.ingest.link.part import Part
 from dltoolkit.ingest.link.slices import DEVICE_KINDS

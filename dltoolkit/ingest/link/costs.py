@@ -3,11 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit import costs
-from dltoolkit.arrays import NONE, Ints, coded, nullable, strings, take
+from dltoolkit.db.arrays import NONE, Ints, coded, nullable, strings, take
 from dltoolkit.ingest.link.intervals import outermost
 from dltoolkit.ingest.link.nest import Tree
 from dltoolkit.ingest.link.slices import SIGNATURE, Slices
+from dltoolkit.models import costs
 
 _LARGEST = 2**62
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.arrays import NONE, Flags, Ints, coded, from_arrow, take, to_arrow
+from dltoolkit.db.arrays import NONE, Flags, Ints, coded, from_arrow, take, to_arrow
 
 SPARSE = 8  # With fewer rows than this for each word, unused words are worth leaving out.
 

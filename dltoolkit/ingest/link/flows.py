@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.arrays import NONE, Flags, Ints, from_arrow, take
-from dltoolkit.database import Connection
+from dltoolkit.db.arrays import NONE, Flags, Ints, from_arrow, take
+from dltoolkit.db.database import Connection
 from dltoolkit.ingest.link.dictionary import Dictionary
 from dltoolkit.ingest.link.intervals import climb, find, last_before, pack
 from dltoolkit.ingest.link.slices import Slices

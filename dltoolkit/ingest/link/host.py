@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltoolkit.arrays import NONE, Flags, Ints, take
+from dltoolkit.db.arrays import NONE, Flags, Ints, take
 from dltoolkit.ingest.link.intervals import running_at
 from dltoolkit.ingest.link.launches import COPY, SYNC, Launches
 from dltoolkit.ingest.link.nest import Tree

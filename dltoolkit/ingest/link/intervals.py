@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dltoolkit.arrays import NONE, Flags, Ints, take
+from dltoolkit.db.arrays import NONE, Flags, Ints, take
 
 FOREVER = np.iinfo(np.int64).max
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltoolkit.arrays import NONE, Flags, Ints, take
+from dltoolkit.db.arrays import NONE, Flags, Ints, take
 from dltoolkit.ingest.link.intervals import last_before, pack
 from dltoolkit.ingest.link.nest import Tree
 from dltoolkit.ingest.link.slices import DEVICE_KINDS, Slices

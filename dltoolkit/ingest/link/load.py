@@ -1,14 +1,14 @@
-"""Load a trace's slices: into memory if they fit, else onto a shelf."""
+"""Load a trace's slices: into memory if they fit, else onto disk."""
 
 from concurrent.futures import Executor
 
 import numpy as np
 
-from dltoolkit.arrays import Columns, Ints
+from dltoolkit.db.arrays import Columns, Ints
 from dltoolkit.ingest.dialects.base import Dialect
 from dltoolkit.ingest.link import flows
+from dltoolkit.ingest.link.disk_columns import DiskColumns
 from dltoolkit.ingest.link.part import Trace
-from dltoolkit.ingest.link.shelf import Shelf
 from dltoolkit.ingest.link.slices import joined, read_slices
 from dltoolkit.ingest.link.whole import WholeTrace
 from dltoolkit.ingest.stage import Stage
@@ -20,12 +20,12 @@ SAMPLES_PER_PERIOD = 1024
 def load(stage: Stage, dialect: Dialect, pool: Executor) -> Trace:
     keeper = _Keeper(stage)
     vocabulary = read_slices(stage, dialect, keeper.add)
-    if keeper.shelf is None:
+    if keeper.disk is None:
         arrows = pool.submit(flows.load, stage.db)
         return WholeTrace(vocabulary.in_order(joined(keeper.batches)), arrows)
-    from dltoolkit.ingest.link.shelved import ShelvedTrace
+    from dltoolkit.ingest.link.disk_trace import DiskTrace
 
-    return ShelvedTrace(stage, keeper.shelf, vocabulary, keeper.edges())
+    return DiskTrace(stage, keeper.disk, vocabulary, keeper.edges())
 
 
 class _Keeper:
@@ -36,19 +36,19 @@ class _Keeper:
         self._starts: list[Ints] = []
         self._count = 0
         self.batches: list[Columns] = []
-        self.shelf: Shelf | None = None
+        self.disk: DiskColumns | None = None
 
     def add(self, batch: Columns) -> None:
         self.batches.append(batch)
         self._starts.append(batch["start_ns"][:: self._stride].copy())
         self._count += len(batch["start_ns"])
         if self._count > self._stage.resources.linked_events:
-            self.shelf = self.shelf or Shelf(
+            self.disk = self.disk or DiskColumns(
                 self._stage.scratch_file(".slices"), ["start_ns"], ["correlation", "sequence"]
             )
             while self.batches:
                 columns = self.batches.pop()
-                self.shelf.add(columns.pop("event_id"), columns)
+                self.disk.add(columns.pop("event_id"), columns)
 
     def edges(self) -> Ints:
         """The times that cut the slices into periods of about equal size."""

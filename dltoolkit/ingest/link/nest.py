@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltoolkit.arrays import NONE, Flags, Ints, take
+from dltoolkit.db.arrays import NONE, Flags, Ints, take
 from dltoolkit.ingest.link.intervals import find_parents, nearest, outermost
 from dltoolkit.ingest.link.slices import Slices
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from dltoolkit.arrays import Flags, Ints
+from dltoolkit.db.arrays import Flags, Ints
 from dltoolkit.ingest.link.flows import Flows
 from dltoolkit.ingest.link.intervals import FOREVER
 from dltoolkit.ingest.link.nest import Tree

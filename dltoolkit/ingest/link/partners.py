@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from dltoolkit.arrays import NONE, Ints
-from dltoolkit.ingest.link.shelf import Shelf
+from dltoolkit.db.arrays import NONE, Ints
+from dltoolkit.ingest.link.disk_columns import DiskColumns
 
 
 class Partners:
     """Grows a set of event ids until every link stays inside it, or it holds `limit` of them."""
 
-    def __init__(self, shelf: Shelf, ids: Ints, start_ns: int, limit: int) -> None:
-        self._shelf = shelf
+    def __init__(self, disk: DiskColumns, ids: Ints, start_ns: int, limit: int) -> None:
+        self._disk = disk
         self._start_ns = start_ns
         self._limit = limit
         self.ids = ids = distinct(ids)
@@ -18,15 +18,15 @@ class Partners:
 
         # Launches and their device events; then the forward operator of each backward node, which
         # for a higher derivative is inside a backward node itself.
-        added = self._add(shelf.among("correlation", _keys(self._column(ids, "correlation"))))
+        added = self._add(disk.among("correlation", _keys(self._column(ids, "correlation"))))
         added = np.concatenate([ids, added])
         while len(added):
             added = np.concatenate([added, self._add_ancestors(added)])
-            sequence, backward = shelf.get(added, ["sequence", "backward"]).values()
-            added = self._add(shelf.among("sequence", _keys(sequence[backward])))
+            sequence, backward = disk.get(added, ["sequence", "backward"]).values()
+            added = self._add(disk.among("sequence", _keys(sequence[backward])))
 
     def _column(self, ids: Ints, name: str) -> Ints:
-        return self._shelf.get(ids, [name])[name]
+        return self._disk.get(ids, [name])[name]
 
     def _add(self, ids: Ints) -> Ints:
         """Returns those that are new. Where they are too many, the nearest in time are kept."""

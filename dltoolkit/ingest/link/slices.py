@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.arrays import NONE, Columns, Flags, Ints, from_arrow, stream, to_arrow
-from dltoolkit.database import conform, literal, load_table
+from dltoolkit.db.arrays import NONE, Columns, Flags, Ints, from_arrow, stream, to_arrow
+from dltoolkit.db.database import conform, literal, load_table
 from dltoolkit.ingest.dialects.base import FIELDS, LABELS, Dialect
 from dltoolkit.ingest.link.dictionary import Dictionary, Distinct
 from dltoolkit.ingest.link.intervals import pack

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltoolkit.arrays import Flags, Ints, take
+from dltoolkit.db.arrays import Flags, Ints, take
 from dltoolkit.ingest.link.intervals import running_at
 from dltoolkit.ingest.link.slices import Slices
 from dltoolkit.ingest.link.threads import MAIN

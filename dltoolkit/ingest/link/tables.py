@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.arrays import (
+from dltoolkit.db.arrays import (
     BATCH_ROWS,
     NONE,
     Ints,
@@ -17,7 +17,7 @@ from dltoolkit.arrays import (
     take,
     to_arrow,
 )
-from dltoolkit.database import Connection, load_table
+from dltoolkit.db.database import Connection, load_table
 from dltoolkit.ingest.link.attribution import PHASES, Owners
 from dltoolkit.ingest.link.costs import Costs
 from dltoolkit.ingest.link.dictionary import Dictionary

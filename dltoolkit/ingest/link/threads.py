@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltoolkit.arrays import NONE, Flags, Ints
+from dltoolkit.db.arrays import NONE, Flags, Ints
 from dltoolkit.ingest.link.dictionary import Dictionary
 from dltoolkit.ingest.link.intervals import FOREVER
 from dltoolkit.ingest.link.slices import DEVICE_KINDS, Slices

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.arrays import Ints, take
+from dltoolkit.db.arrays import Ints, take
 from dltoolkit.ingest.link import flows, tables
 from dltoolkit.ingest.link.dictionary import Dictionary
 from dltoolkit.ingest.link.flows import Flows

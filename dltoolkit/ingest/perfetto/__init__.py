@@ -4,7 +4,7 @@
 imported late, since every file that starts with a newline is shown to `recognizes`.
 """
 
-from dltoolkit.errors import TraceError
+from dltoolkit.common.errors import TraceError
 from dltoolkit.ingest.perfetto.sniff import recognizes
 from dltoolkit.ingest.source import Source, open_source
 from dltoolkit.ingest.stage import Stage

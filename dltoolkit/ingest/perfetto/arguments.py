@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dltoolkit.arrays import NONE, Ints, nullable, strings, to_arrow
+from dltoolkit.db.arrays import NONE, Ints, nullable, strings, to_arrow
 from dltoolkit.ingest.perfetto.columns import Text
 from dltoolkit.ingest.perfetto.sequences import Batch
 from dltoolkit.ingest.perfetto.wire import Messages, string

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import duckdb
 
-from dltoolkit.database import literal, load_table, read_parquet, scalar
-from dltoolkit.findings import FINDING_CATEGORY
+from dltoolkit.db.database import literal, load_table, read_parquet, scalar
 from dltoolkit.ingest.perfetto.clocks import REALTIME
 from dltoolkit.ingest.perfetto.header import stage_header
 from dltoolkit.ingest.perfetto.native import Decoded
 from dltoolkit.ingest.perfetto.pairing import select_pairs
 from dltoolkit.ingest.perfetto.spool import Phase, Role, Scope
 from dltoolkit.ingest.stage import Stage
+from dltoolkit.store.schema.findings import FINDING_CATEGORY
 
 MEMORY_BYTES = 128 << 20
 MEMORY_PER_THREAD = 64 << 20

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from dltoolkit.arrays import Ints
+from dltoolkit.db.arrays import Ints
 
 REALTIME, BOOTTIME = 1, 6
 SEQUENCE_CLOCKS = range(64, 128)

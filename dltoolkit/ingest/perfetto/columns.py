@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.arrays import NONE, Flags, Ints, coded, from_arrow, strings, take, to_arrow
+from dltoolkit.db.arrays import NONE, Flags, Ints, coded, from_arrow, strings, take, to_arrow
 
 
 def distinct(*columns: Ints) -> tuple[Ints, list[tuple[int, ...]]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dltoolkit.arrays import Ints
+from dltoolkit.db.arrays import Ints
 from dltoolkit.ingest.perfetto.columns import groups, mapped, place_in_row
 from dltoolkit.ingest.perfetto.events import Events
 from dltoolkit.ingest.perfetto.legacy import delta_or_absolute

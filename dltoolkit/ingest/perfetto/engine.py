@@ -15,10 +15,9 @@ import pyarrow.parquet as pq
 from google.protobuf.message import DecodeError
 from perfetto.trace_processor import TraceProcessor, TraceProcessorException
 
-from dltoolkit.arrays import to_arrow
-from dltoolkit.database import read_parquet
-from dltoolkit.errors import reason
-from dltoolkit.findings import FINDING_CATEGORY
+from dltoolkit.common.errors import reason
+from dltoolkit.db.arrays import to_arrow
+from dltoolkit.db.database import read_parquet
 from dltoolkit.ingest.perfetto import framing, kineto
 from dltoolkit.ingest.perfetto.arguments import dumps
 from dltoolkit.ingest.perfetto.columns import Text
@@ -29,6 +28,7 @@ from dltoolkit.ingest.perfetto.shell import serving
 from dltoolkit.ingest.protobuf.bulk import MAX_FIELDS
 from dltoolkit.ingest.source import Source
 from dltoolkit.ingest.stage import Stage
+from dltoolkit.store.schema.findings import FINDING_CATEGORY
 
 PAGE_ROWS = 50_000
 COMPUTE = 2  # A value of the argument `render_stage_category`.

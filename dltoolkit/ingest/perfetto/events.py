@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TrackEvent
 
-from dltoolkit.arrays import Flags, Ints
+from dltoolkit.db.arrays import Flags, Ints
 from dltoolkit.ingest.perfetto.columns import Text, mapped
 from dltoolkit.ingest.perfetto.sequences import Batch
 from dltoolkit.ingest.perfetto.spool import Phase

@@ -8,7 +8,7 @@ import zstandard
 from isal import isal_zlib
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TracePacket
 
-from dltoolkit.arrays import Flags, Ints
+from dltoolkit.db.arrays import Flags, Ints
 from dltoolkit.ingest.perfetto.losses import MALFORMED, Losses
 from dltoolkit.ingest.perfetto.sniff import PACKET_TAG
 from dltoolkit.ingest.perfetto.wire import Buffer, Messages

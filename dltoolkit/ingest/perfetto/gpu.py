@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import InternedGpuRenderStageSpecification
 
-from dltoolkit.arrays import NONE, Flags, Ints, to_arrow
+from dltoolkit.db.arrays import NONE, Flags, Ints, to_arrow
 from dltoolkit.ingest.perfetto import arguments, kineto
 from dltoolkit.ingest.perfetto.arguments import Members, dumps, integers
 from dltoolkit.ingest.perfetto.columns import Text, mapped

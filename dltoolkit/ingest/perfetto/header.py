@@ -4,7 +4,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from dltoolkit.database import literal
+from dltoolkit.db.database import literal
 from dltoolkit.ingest.perfetto.arguments import dumps
 from dltoolkit.ingest.perfetto.wire import Messages, string
 from dltoolkit.ingest.stage import Stage

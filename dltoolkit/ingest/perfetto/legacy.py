@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TrackEvent
 
-from dltoolkit.arrays import Ints
+from dltoolkit.db.arrays import Ints
 from dltoolkit.ingest.perfetto.columns import mapped
 from dltoolkit.ingest.perfetto.events import Events, nanoseconds
 from dltoolkit.ingest.perfetto.sequences import Batch

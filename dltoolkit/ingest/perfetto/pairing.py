@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dltoolkit.arrays import Ints, from_arrow, stream, to_arrow
-from dltoolkit.database import read_parquet
+from dltoolkit.db.arrays import Ints, from_arrow, stream, to_arrow
+from dltoolkit.db.database import read_parquet
 from dltoolkit.ingest.perfetto.spool import Phase
 from dltoolkit.ingest.stage import Stage
 

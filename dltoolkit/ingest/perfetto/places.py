@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.arrays import to_arrow
+from dltoolkit.db.arrays import to_arrow
 from dltoolkit.ingest.perfetto.columns import Text
 
 # PyTorch's traces name a track for the thread or stream that it stands for.

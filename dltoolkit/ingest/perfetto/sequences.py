@@ -12,7 +12,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from dltoolkit.arrays import Flags, Ints
+from dltoolkit.db.arrays import Flags, Ints
 from dltoolkit.ingest.perfetto.clocks import BOOTTIME, Clocks, SequenceClock
 from dltoolkit.ingest.perfetto.columns import Text, groups, signed
 from dltoolkit.ingest.perfetto.losses import MALFORMED, Losses

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from dltoolkit.errors import reason
+from dltoolkit.common.errors import reason
 from dltoolkit.ingest.stage import Stage
 
 PROGRAMS = ("trace_processor_shell", "trace_processor")

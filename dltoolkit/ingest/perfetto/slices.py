@@ -8,7 +8,7 @@ import numpy as np
 from google.protobuf import json_format
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import TrackEvent
 
-from dltoolkit.arrays import to_arrow
+from dltoolkit.db.arrays import to_arrow
 from dltoolkit.ingest.perfetto.arguments import Members, annotations, dumps, objects, unsigned
 from dltoolkit.ingest.perfetto.columns import Text, signed
 from dltoolkit.ingest.perfetto.events import UNTIMED, Events

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dltoolkit.arrays import to_arrow
-from dltoolkit.database import read_parquet
+from dltoolkit.db.arrays import to_arrow
+from dltoolkit.db.database import read_parquet
 from dltoolkit.ingest.stage import Stage
 
 

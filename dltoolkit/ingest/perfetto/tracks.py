@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import CounterDescriptor, TrackDescriptor
 
-from dltoolkit.arrays import to_arrow
+from dltoolkit.db.arrays import to_arrow
 from dltoolkit.ingest.perfetto.columns import Text, signed
 from dltoolkit.ingest.perfetto.places import Places
 from dltoolkit.ingest.perfetto.wire import string

@@ -13,7 +13,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from dltoolkit.arrays import Flags, Ints, to_arrow
+from dltoolkit.db.arrays import Flags, Ints, to_arrow
 from dltoolkit.ingest.perfetto.columns import Text
 from dltoolkit.ingest.protobuf import FIXED64, SIZED, VARINT
 from dltoolkit.ingest.protobuf.bulk import PADDING, scan, varints

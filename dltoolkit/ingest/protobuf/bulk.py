@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dltoolkit.arrays import Flags, Ints
+from dltoolkit.db.arrays import Flags, Ints
 from dltoolkit.ingest.protobuf import FIXED32, FIXED64, LONGEST_VARINT, SIZED, VARINT
 
 PADDING = bytes(32)  # Must follow the data: reads may run past a damaged last message.

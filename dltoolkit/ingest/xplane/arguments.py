@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dltoolkit.arrays import NONE, Ints, from_arrow, take, to_arrow
+from dltoolkit.db.arrays import NONE, Ints, from_arrow, take, to_arrow
 from dltoolkit.ingest.xplane.metadata import Metadata
 from dltoolkit.ingest.xplane.shred import binary
 from dltoolkit.ingest.xplane.stats import Stats, decode

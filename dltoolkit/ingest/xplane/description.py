@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.arrays import strings, to_arrow
-from dltoolkit.database import literal
+from dltoolkit.db.arrays import strings, to_arrow
+from dltoolkit.db.database import literal
 from dltoolkit.ingest.stage import BASE_BITS, Header, Stage, natural
 from dltoolkit.ingest.xplane import messages
 from dltoolkit.ingest.xplane.layout import Layout

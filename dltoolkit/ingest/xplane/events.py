@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dltoolkit.arrays import NONE, Ints, coded, strings, to_arrow
+from dltoolkit.db.arrays import NONE, Ints, coded, strings, to_arrow
+from dltoolkit.db.threads import helpers
 from dltoolkit.ingest.stage import Stage
 from dltoolkit.ingest.xplane import layout, messages
 from dltoolkit.ingest.xplane.arguments import Arguments
@@ -19,7 +20,6 @@ from dltoolkit.ingest.xplane.layout import Line, read_span
 from dltoolkit.ingest.xplane.metadata import Metadata
 from dltoolkit.ingest.xplane.shred import binary, shred
 from dltoolkit.ingest.xplane.stats import decode
-from dltoolkit.teamwork import helpers
 
 METADATA_ID, OFFSET_PS, DURATION_PS, STATS, OCCURRENCES = range(1, 6)  # Fields of XEvent.
 LATEST_NS = 1 << 62  # Any time in picoseconds can be added to this.

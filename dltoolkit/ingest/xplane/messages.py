@@ -3,8 +3,8 @@
 Text is declared as bytes too, since a single name that is not UTF-8 would fail the whole parse.
 """
 
-from dltoolkit.protos import build
-from dltoolkit.protos import text as text
+from dltoolkit.common.protos import build
+from dltoolkit.common.protos import text as text
 
 PLANES, ERRORS, WARNINGS, HOSTNAMES = 1, 2, 3, 4  # Fields of XSpace.
 PLANE_LINES = 3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dltoolkit.arrays import NONE, Ints
+from dltoolkit.db.arrays import NONE, Ints
 from dltoolkit.ingest.xplane import messages, stats
 from dltoolkit.ingest.xplane.messages import text
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from dltoolkit.arrays import strings, to_arrow
-from dltoolkit.database import read_parquet
+from dltoolkit.db.arrays import strings, to_arrow
+from dltoolkit.db.database import read_parquet
 from dltoolkit.ingest.source import Source
 from dltoolkit.ingest.stage import Stage, natural
 from dltoolkit.ingest.xplane import damage, description, messages

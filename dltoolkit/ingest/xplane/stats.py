@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dltoolkit.arrays import NONE, Ints, take, to_arrow
+from dltoolkit.db.arrays import NONE, Ints, take, to_arrow
 from dltoolkit.ingest.protobuf.bulk import Fields
 from dltoolkit.ingest.xplane.messages import text
 from dltoolkit.ingest.xplane.shred import binary, shred

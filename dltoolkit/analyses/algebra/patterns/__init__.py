@@ -1,1 +1,1 @@
-"""Each module finds one kind of waste in a `Graph`, and proposes what to write instead."""
+"""Each module finds one kind of waste in a `FormulaGraph`, and proposes what to write instead."""

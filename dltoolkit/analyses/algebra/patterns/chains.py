@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from dltoolkit.analyses.algebra.bands import Bands
 from dltoolkit.analyses.algebra.formula import Formula
-from dltoolkit.analyses.algebra.graph import Graph, Op
+from dltoolkit.analyses.algebra.graph import FormulaGraph, Op
 from dltoolkit.analyses.algebra.plans import INVERSES, STRUCTURES, cheapest, squared
 from dltoolkit.analyses.algebra.rewrite import Rewrite, costliest, propose
 from dltoolkit.analyses.algebra.terms import total
 
 
-def find(graph: Graph, bands: Bands) -> Iterator[Rewrite]:
+def find(graph: FormulaGraph, bands: Bands) -> Iterator[Rewrite]:
     """One plan may do all three. It is named for the brackets if they give half of its gain."""
     seen: set[Op] = set()
     for root in graph.judged("product"):

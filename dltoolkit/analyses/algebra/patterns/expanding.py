@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dltoolkit.analyses.algebra.bands import Bands
 from dltoolkit.analyses.algebra.formula import Formula, joined
-from dltoolkit.analyses.algebra.graph import Graph
+from dltoolkit.analyses.algebra.graph import FormulaGraph
 from dltoolkit.analyses.algebra.plans import cheapest
 from dltoolkit.analyses.algebra.rewrite import Rewrite, costliest, propose
 from dltoolkit.analyses.algebra.terms import dense_product, total
@@ -12,7 +12,7 @@ from dltoolkit.analyses.algebra.terms import dense_product, total
 MAX_SUMMANDS = 8
 
 
-def find(graph: Graph, bands: Bands) -> Iterator[Rewrite]:
+def find(graph: FormulaGraph, bands: Bands) -> Iterator[Rewrite]:
     for root in graph.judged("product"):
         for side in (0, 1):
             made = graph.producers.get(root.inputs[side].value)

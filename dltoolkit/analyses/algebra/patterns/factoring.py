@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dltoolkit.analyses.algebra.bands import Bands
 from dltoolkit.analyses.algebra.formula import Formula
-from dltoolkit.analyses.algebra.graph import Graph, Op
+from dltoolkit.analyses.algebra.graph import FormulaGraph, Op
 from dltoolkit.analyses.algebra.rewrite import Rewrite, propose
 from dltoolkit.analyses.algebra.terms import Term, dense_product, total
 from dltoolkit.analyses.algebra.views import View
@@ -15,7 +15,7 @@ Summand = tuple[str, Op, list[tuple[View, bool]]]  # A weight, a product and its
 MAX_SHOWN = 4  # Terms of a longer sum, such as a loop makes, are left out of the code.
 
 
-def find(graph: Graph, bands: Bands) -> Iterator[Rewrite]:
+def find(graph: FormulaGraph, bands: Bands) -> Iterator[Rewrite]:
     seen: set[Op] = set()
     for root in graph.judged("sum"):
         if root in seen or len(root.inputs) < 2 or not (whole := _as_products_have_it(graph, root)):
@@ -34,7 +34,7 @@ def find(graph: Graph, bands: Bands) -> Iterator[Rewrite]:
                 yield from _factor(Formula(graph, bands, root), side, summands)
 
 
-def _as_products_have_it(graph: Graph, root: Op) -> View | None:
+def _as_products_have_it(graph: FormulaGraph, root: Op) -> View | None:
     """The result as a matrix. A product may have folded a batch into its rows."""
     axes = range(len(root.out.shape))
     pending, visits = [root], 0

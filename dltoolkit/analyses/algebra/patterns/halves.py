@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from dltoolkit.analyses.algebra.bands import Bands
 from dltoolkit.analyses.algebra.formula import Formula
-from dltoolkit.analyses.algebra.graph import Graph
+from dltoolkit.analyses.algebra.graph import FormulaGraph
 from dltoolkit.analyses.algebra.rewrite import Rewrite, propose
 from dltoolkit.analyses.algebra.terms import library
 
@@ -19,7 +19,7 @@ BLOCKED_REMAINS = 0.68
 SYMMETRIC_REMAINS = 0.66
 
 
-def find(graph: Graph, bands: Bands) -> Iterator[Rewrite]:
+def find(graph: FormulaGraph, bands: Bands) -> Iterator[Rewrite]:
     for op in graph.judged("product"):
         left, right = op.inputs
         plain = op.out.shape[0] == 1 and left.ndim == right.ndim == 2

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dltoolkit.analyses.algebra.bands import Bands
 from dltoolkit.analyses.algebra.formula import Formula
-from dltoolkit.analyses.algebra.graph import Graph, Op
+from dltoolkit.analyses.algebra.graph import FormulaGraph, Op
 from dltoolkit.analyses.algebra.rewrite import Rewrite, propose
 from dltoolkit.analyses.algebra.terms import NAME, Term, dense_product, library, total, transpose
 from dltoolkit.analyses.algebra.views import Index, View, locate, pull_back
@@ -21,7 +21,7 @@ class Part(NamedTuple):
     cost: float
 
 
-def find(graph: Graph, bands: Bands) -> Iterator[Rewrite]:
+def find(graph: FormulaGraph, bands: Bands) -> Iterator[Rewrite]:
     for op in graph.judged("product"):
         sums: list[Op] = []
         reads = _reads(graph, op, sums, MAX_DEPTH)
@@ -64,7 +64,7 @@ def _with_sums(formula: Formula, whole: Term, part: Part, sums: list[Op]) -> tup
     return select(whole), small.code
 
 
-def _reads(graph: Graph, op: Op, sums: list[Op], depth: int) -> dict[View, str] | None:
+def _reads(graph: FormulaGraph, op: Op, sums: list[Op], depth: int) -> dict[View, str] | None:
     """The views of its result that are needed, and by what. None if all of it may be."""
     found: dict[View, str] = {}
     for reader in dict.fromkeys(graph.readers.get(op.out.value, ())):

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 
 from dltoolkit.analyses.algebra.bands import Bands
 from dltoolkit.analyses.algebra.formula import Formula
-from dltoolkit.analyses.algebra.graph import Graph, Kind, Op
+from dltoolkit.analyses.algebra.graph import FormulaGraph, Kind, Op
 from dltoolkit.analyses.algebra.rewrite import KEPT, Rewrite, costliest, with_backward
 from dltoolkit.analyses.algebra.terms import dense_product
 from dltoolkit.analyses.algebra.views import Value, View
@@ -17,7 +17,7 @@ _FRESH = re.compile("rand|normal|uniform|bernoulli|multinomial|lift_fresh")
 _COSTLY: tuple[Kind, ...] = ("product", "inverse")
 
 
-def find(graph: Graph, bands: Bands) -> Iterator[Rewrite]:
+def find(graph: FormulaGraph, bands: Bands) -> Iterator[Rewrite]:
     earlier = _earlier_twins(graph)
     again = {twin for op, twin in earlier.items() if op.step != twin.step}
     judged = graph.judged(*_COSTLY)
@@ -58,7 +58,7 @@ def _rewrite(formula: Formula, form: str, ops: list[Op], earlier: dict[Op, Op]) 
     )
 
 
-def _earlier_twins(graph: Graph) -> dict[Op, Op]:
+def _earlier_twins(graph: FormulaGraph) -> dict[Op, Op]:
     """Number the values, so that equal ones get one number however often they are made."""
     same: dict[Value, Value] = {}
     firsts: dict[Hashable, Op] = {}
@@ -94,7 +94,7 @@ def _earlier_twins(graph: Graph) -> dict[Op, Op]:
     return found
 
 
-def _feeding_what_changes(graph: Graph) -> set[Op]:
+def _feeding_what_changes(graph: FormulaGraph) -> set[Op]:
     """A step in which nothing ever changes is a benchmark, and is not told to skip itself."""
 
     def is_new(view: View) -> bool:
@@ -117,7 +117,7 @@ def _feeding_what_changes(graph: Graph) -> set[Op]:
     return found
 
 
-def _invariants(graph: Graph) -> set[Op]:
+def _invariants(graph: FormulaGraph) -> set[Op]:
     """What a compiled loop computes in every turn from values that it was given."""
     found: set[Op] = set()
     for op in graph.ops:
@@ -135,7 +135,9 @@ def _turns(op: Op) -> float:
     return float(min(calls) / loops) if calls and loops else 1
 
 
-def _with_repeated_sources(graph: Graph, last: Op, repeated: set[Op], seen: set[Op]) -> list[Op]:
+def _with_repeated_sources(
+    graph: FormulaGraph, last: Op, repeated: set[Op], seen: set[Op]
+) -> list[Op]:
     found, pending = [], [last]
     while pending:
         if (op := pending.pop()) in seen:

@@ -1,7 +1,7 @@
 """Fill the dataflow tables from PyTorch's execution traces."""
 
 from dltoolkit.ingest.enrich.base import Linked
-from dltoolkit.schema import dataflow
+from dltoolkit.store.schema import dataflow
 
 
 def begin(run: Linked) -> None:

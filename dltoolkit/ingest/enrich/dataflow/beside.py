@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit import database
-from dltoolkit.arrays import to_arrow
-from dltoolkit.database import Connection, load_table, scalar
-from dltoolkit.errors import TraceError
+from dltoolkit.common.errors import TraceError
+from dltoolkit.db import database
+from dltoolkit.db.arrays import to_arrow
+from dltoolkit.db.database import Connection, load_table, scalar
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.dataflow import reader, tables
 from dltoolkit.ingest.enrich.parts import PARTS

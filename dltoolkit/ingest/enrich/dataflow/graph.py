@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from dltoolkit.database import Row
+from dltoolkit.db.database import Row
 from dltoolkit.ingest.enrich.dataflow.reader import Call, ExecutionTrace
 from dltoolkit.ingest.enrich.dataflow.signatures import signature
 from dltoolkit.ingest.enrich.dataflow.views import View, views
@@ -37,7 +37,7 @@ class _Life:
     results: set[int] = field(default_factory=set)  # Tensors on it that a call returned.
 
 
-class Graph:
+class ExecutionGraph:
     """`nodes` and `uses` are rows of the stored tables, less what only a timeline tells."""
 
     def __init__(self, trace: ExecutionTrace, volatile: Volatile = ()) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dltoolkit.errors import TraceError
+from dltoolkit.common.errors import TraceError
 from dltoolkit.ingest.source import Source, open_source
 
 CHUNK_BYTES = 1 << 20

@@ -13,12 +13,12 @@ from pathlib import Path
 import duckdb
 import msgspec
 
-from dltoolkit.database import Connection, exact_path, literal, rows
-from dltoolkit.errors import TraceError
+from dltoolkit.common.errors import TraceError
+from dltoolkit.db.database import Connection, exact_path, literal, rows
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.dataflow import reader
-from dltoolkit.ingest.enrich.dataflow.graph import Graph, Volatile
-from dltoolkit.schema import ATTRIBUTION, TABLES
+from dltoolkit.ingest.enrich.dataflow.graph import ExecutionGraph, Volatile
+from dltoolkit.store.schema import ATTRIBUTION, TABLES
 
 MIN_MATCHED = 0.9  # Of the top-level operators. Ids start alike in every run.
 
@@ -94,7 +94,7 @@ def load(db: Connection, path: Path, volatile: Volatile = ()) -> list[str]:
     """Read an execution trace into the tables `nodes` and `uses`. Returns warnings."""
     trace = reader.read(path)
     try:
-        graph = Graph(trace, volatile)
+        graph = ExecutionGraph(trace, volatile)
         with tempfile.TemporaryDirectory(prefix="dltoolkit-") as scratch:
             for name, found, types in (
                 ("nodes", graph.nodes, _NODE_TYPES),

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from dltoolkit.costs.call import CPP_DTYPES
 from dltoolkit.ingest.enrich.dataflow.reader import Values
 from dltoolkit.ingest.stage import MAX_BYTES
+from dltoolkit.models.costs.call import CPP_DTYPES
 
 _ITEM_TYPE = re.compile(r"Tensor\((?:[^()]|\([^()]*\))*\)|\w+")
 

@@ -1,7 +1,7 @@
 """What compilers and device graphs hide: the operators, modules and lines behind their kernels."""
 
 from dltoolkit.ingest.enrich.base import Linked
-from dltoolkit.schema import jit
+from dltoolkit.store.schema import jit
 
 
 def apply(run: Linked) -> None:

@@ -2,15 +2,15 @@
 
 import re
 
-from dltoolkit.database import Row, from_rows, literal
-from dltoolkit.findings import Place
+from dltoolkit.common.places import Place
+from dltoolkit.db.database import Row, from_rows, literal
 from dltoolkit.ingest.enrich.jit import traced
 from dltoolkit.ingest.enrich.jit.dynamo import MAX_REASON, Frames
 from dltoolkit.ingest.enrich.jit.fusions import source_columns
 from dltoolkit.ingest.enrich.jit.log import Compile
 from dltoolkit.ingest.enrich.jit.regions import GRAPH, KERNEL, REGION
 from dltoolkit.ingest.enrich.jit.workspace import Workspace
-from dltoolkit.schema import TABLES
+from dltoolkit.store.schema import TABLES
 
 _PLACE = re.compile(r"in user code at (.+):(\d{1,9})$", re.M)
 _REASON = re.compile(r"Reason: (?:Failed to handle.*\n+|Encountered graph break.*\n+)*(.+)")

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from dltoolkit.costs import Cost
-from dltoolkit.database import Row, from_rows
+from dltoolkit.db.database import Row, from_rows
 from dltoolkit.ingest.enrich.jit.workspace import Workspace
+from dltoolkit.models.costs import Cost
 
 _COLUMNS = {
     "op_class": "VARCHAR",

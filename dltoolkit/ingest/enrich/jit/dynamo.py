@@ -3,8 +3,8 @@
 import re
 from functools import cached_property
 
-from dltoolkit.database import Row
-from dltoolkit.findings import Place
+from dltoolkit.common.places import Place
+from dltoolkit.db.database import Row
 from dltoolkit.ingest.enrich.jit.fusions import source_columns
 from dltoolkit.ingest.enrich.jit.log import Compile, Metrics
 from dltoolkit.ingest.enrich.jit.regions import REGION

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dltoolkit.database import Row, from_rows, literal
-from dltoolkit.findings import Place
+from dltoolkit.common.places import Place
+from dltoolkit.db.database import Row, from_rows, literal
 from dltoolkit.ingest.enrich.jit.workspace import ATTRIBUTED, Workspace
-from dltoolkit.schema import ATTRIBUTION
+from dltoolkit.store.schema import ATTRIBUTION
 
 _OWNER = {name: type_ for name, (type_, _) in ATTRIBUTION.items() if name != "step"}
 

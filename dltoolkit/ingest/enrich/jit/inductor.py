@@ -2,16 +2,16 @@
 
 from functools import cache
 
-from dltoolkit.costs.inductor_cpp import kernel_costs
-from dltoolkit.database import Row, from_rows
+from dltoolkit.db.database import Row, from_rows
 from dltoolkit.ingest.enrich.jit import kernel_names
 from dltoolkit.ingest.enrich.jit.costs import cost_row, write_costs
 from dltoolkit.ingest.enrich.jit.fusions import Fusion, Origin, write_fusions
 from dltoolkit.ingest.enrich.jit.kernel_names import GENERATED
-from dltoolkit.ingest.enrich.jit.log import Compile, Graph
+from dltoolkit.ingest.enrich.jit.log import Compile, InductorGraph
 from dltoolkit.ingest.enrich.jit.provenance import Provenance, is_backward
 from dltoolkit.ingest.enrich.jit.regions import GRAPH, KERNEL, REGION
 from dltoolkit.ingest.enrich.jit.workspace import Workspace
+from dltoolkit.models.costs.inductor_cpp import kernel_costs
 
 
 def resolve_kernels(
@@ -108,7 +108,7 @@ class _Graphs:
         return self.read[id(graph)]
 
 
-def _may_be(graph: Graph, site: Row) -> bool:
+def _may_be(graph: InductorGraph, site: Row) -> bool:
     return not (graph.key and site["key"]) and is_backward(graph) == site["is_backward"]
 
 

@@ -12,8 +12,8 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from dltoolkit.errors import TraceError
-from dltoolkit.findings import Place
+from dltoolkit.common.errors import TraceError
+from dltoolkit.common.places import Place
 from dltoolkit.ingest.source import open_source
 
 _HEAD = re.compile(
@@ -30,7 +30,7 @@ _READ = {
 
 
 @dataclass
-class Graph:
+class InductorGraph:
     """One graph as Inductor compiled it."""
 
     lowered: str = ""  # In ATen's operators, as it was before code was generated.
@@ -69,7 +69,7 @@ class Compile:
     breaks: list[str] = field(default_factory=list)
     failed_guards: str = ""
     cached: bool = False
-    graphs: list[Graph] = field(default_factory=list)
+    graphs: list[InductorGraph] = field(default_factory=list)
     metrics: Metrics | None = None  # Written when it ends.
 
     @property
@@ -156,7 +156,7 @@ def read_log(path: Path) -> list[Compile]:
 
 
 def _add(to: Compile, kind: str, header: _Header, payload: str, files: dict[int, str]) -> None:
-    graph = to.graphs[-1] if to.graphs else Graph()
+    graph = to.graphs[-1] if to.graphs else InductorGraph()
     if header.dynamo_start:
         stack = header.dynamo_start.stack
         to.stack = [Place(files.get(f.filename, ""), f.line, f.name) for f in stack]
@@ -171,10 +171,10 @@ def _add(to: Compile, kind: str, header: _Header, payload: str, files: dict[int,
     elif kind == "aotautograd_cache_hit":
         to.cached = True
     elif kind == "inductor_post_grad_graph":
-        to.graphs.append(Graph(lowered=payload))
+        to.graphs.append(InductorGraph(lowered=payload))
     elif kind == "inductor_output_code":
         if graph.code or not to.graphs:
-            to.graphs.append(Graph())
+            to.graphs.append(InductorGraph())
         to.graphs[-1].code = payload
     elif kind == _TRACES and payload.strip():
         graph.tracebacks = _decode(payload, dict[str, list[str]])

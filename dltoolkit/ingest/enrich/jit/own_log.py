@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from dltoolkit.errors import TraceError
+from dltoolkit.common.errors import TraceError
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.jit.log import Compile, Writer, read_log, writer_of
 from dltoolkit.ingest.trace import Identity

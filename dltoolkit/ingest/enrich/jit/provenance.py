@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from dltoolkit.findings import Place
+from dltoolkit.common.places import Place
 from dltoolkit.ingest.enrich.jit import kernel_names, traced
 from dltoolkit.ingest.enrich.jit.fusions import Origin, common_module
-from dltoolkit.ingest.enrich.jit.log import Compile, Graph
+from dltoolkit.ingest.enrich.jit.log import Compile, InductorGraph
 from dltoolkit.ingest.enrich.jit.traced import Frame, Node
 
 _SOURCES = re.compile(r" +# .*Source Nodes: \[(.*?)\], Original ATen: \[(.*?)\]")
@@ -34,11 +34,11 @@ class Call:
         return kernel_names.is_generated(self.name)
 
 
-def is_backward(graph: Graph) -> bool:
+def is_backward(graph: InductorGraph) -> bool:
     return bool(_BACKWARD.search(graph.code))
 
 
-def calls(graph: Graph) -> Iterator[Call]:
+def calls(graph: InductorGraph) -> Iterator[Call]:
     """In the order in which the graph runs them."""
     handle = sources = None
     for line in graph.code.splitlines():
@@ -77,7 +77,7 @@ def files_in(compile_: Compile) -> set[str]:
 class Provenance:
     """`user_files` maps each file of the user's to the name by which the trace knows it."""
 
-    def __init__(self, compile_: Compile, graph: Graph, user_files: dict[str, str]) -> None:
+    def __init__(self, compile_: Compile, graph: InductorGraph, user_files: dict[str, str]) -> None:
         self._graph = graph
         self.code = graph.code
         self._cached = graph.cached or compile_.cached

@@ -1,6 +1,6 @@
 """What torch.compile did in each PyTorch trace of a run."""
 
-from dltoolkit.database import Connection
+from dltoolkit.db.database import Connection
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.jit.breaks import write_breaks
 from dltoolkit.ingest.enrich.jit.dynamo import Frames, write_compilations

@@ -8,7 +8,7 @@ generated kernel or a library's operator.
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.arrays import NONE, from_arrow, nullable, take, to_arrow
+from dltoolkit.db.arrays import NONE, from_arrow, nullable, take, to_arrow
 from dltoolkit.ingest.enrich.jit.kernel_names import GENERATED
 from dltoolkit.ingest.enrich.jit.workspace import Workspace
 from dltoolkit.ingest.link.intervals import nearest

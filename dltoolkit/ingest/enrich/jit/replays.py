@@ -8,13 +8,13 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from dltoolkit.database import Connection, Row, from_rows, literal
+from dltoolkit.db.database import Connection, Row, from_rows, literal
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.jit import kernel_names
 from dltoolkit.ingest.enrich.jit.workspace import ATTRIBUTED, Workspace
 from dltoolkit.ingest.trace import Identity
-from dltoolkit.schema import TABLES
-from dltoolkit.schema.columns import SOURCE
+from dltoolkit.store.schema import TABLES
+from dltoolkit.store.schema.columns import SOURCE
 
 _TAKEN = ("op", "top_op", "phase", "module", *SOURCE)
 _RUNTIME_KERNEL = "__amd_rocclr_"  # ROCm replays copies and memsets as kernels of its own.

@@ -1,7 +1,7 @@
 """Hand each trace of a run to its compiler's reader."""
 
-from dltoolkit import database
-from dltoolkit.database import scalar
+from dltoolkit.db import database
+from dltoolkit.db.database import scalar
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.jit.replays import split_replays
 from dltoolkit.ingest.enrich.jit.workspace import Workspace

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from dltoolkit.findings import Place
+from dltoolkit.common.places import Place
 from dltoolkit.ingest.enrich.jit.fusions import common_module
 
 _COMMENT = re.compile(r"\s*# File: (.+?):(\d{1,9}) in (\S+), code: ?(.*)")

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit import database
-from dltoolkit.arrays import NONE, Ints, coded, from_arrow, strings, take, to_arrow
-from dltoolkit.database import Connection, Row, from_rows, literal
+from dltoolkit.common.resources import Resources
+from dltoolkit.db import database
+from dltoolkit.db.arrays import NONE, Ints, coded, from_arrow, strings, take, to_arrow
+from dltoolkit.db.database import Connection, Row, from_rows, literal
 from dltoolkit.ingest.dialects.user_code import is_user_file
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.trace import Identity
 from dltoolkit.ingest.writer import Batch
-from dltoolkit.resources import Resources
-from dltoolkit.schema import TABLES
+from dltoolkit.store.schema import TABLES
 
 # The tables of work that has attribution columns and an `event_id`.
 ATTRIBUTED = ("ops", "runtime_calls", "device_events", "host_spans")

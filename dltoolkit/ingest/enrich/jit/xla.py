@@ -2,15 +2,15 @@
 
 from google.protobuf.message import DecodeError
 
-from dltoolkit.costs.hlo import instruction_cost
-from dltoolkit.database import from_rows
-from dltoolkit.hlo import Instruction, Program, plain_name, scopes
+from dltoolkit.common.protos import text
+from dltoolkit.db.database import from_rows
 from dltoolkit.ingest.enrich.jit.costs import cost_row, write_costs
 from dltoolkit.ingest.enrich.jit.fusions import Fusion, Origin, write_fusions
 from dltoolkit.ingest.enrich.jit.workspace import Workspace
 from dltoolkit.ingest.enrich.jit.xla_compiles import write_compilations
 from dltoolkit.ingest.enrich.jit.xla_dataflow import write_dataflow
-from dltoolkit.protos import text
+from dltoolkit.models.costs.hlo import instruction_cost
+from dltoolkit.models.hlo import Instruction, Program, plain_name, scopes
 
 _SITE = ("program_id", "program", "op")
 

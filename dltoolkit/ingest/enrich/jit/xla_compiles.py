@@ -3,11 +3,11 @@
 from collections import defaultdict
 from itertools import zip_longest
 
-from dltoolkit.database import Row
-from dltoolkit.findings import Place
-from dltoolkit.hlo import Instruction, Program, plain_name, shape_of
+from dltoolkit.common.places import Place
+from dltoolkit.db.database import Row
 from dltoolkit.ingest.enrich.jit.fusions import source_columns
 from dltoolkit.ingest.enrich.jit.workspace import Workspace
+from dltoolkit.models.hlo import Instruction, Program, plain_name, shape_of
 
 STATIC = "a static argument, or a value that the function closes over"
 

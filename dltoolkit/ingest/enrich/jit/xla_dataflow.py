@@ -1,11 +1,11 @@
 """Fill the dataflow tables from the XLA programs that ran, with each instruction's time."""
 
-from dltoolkit.database import Row, from_rows
-from dltoolkit.hlo import Program
+from dltoolkit.db.database import Row, from_rows
 from dltoolkit.ingest.enrich.jit.fusions import source_columns
 from dltoolkit.ingest.enrich.jit.workspace import Workspace
-from dltoolkit.ingest.enrich.jit.xla_graph import Graph
-from dltoolkit.schema import TABLES
+from dltoolkit.ingest.enrich.jit.xla_graph import XlaGraph
+from dltoolkit.models.hlo import Program
+from dltoolkit.store.schema import TABLES
 
 MAX_NODES = 20_000  # No further program is added after so many; the costliest come first.
 MIN_SHARE = 0.001  # Of the time in programs.
@@ -17,7 +17,7 @@ def write_dataflow(
     """Reads the working tables `members` and `sites`. Ranks run the same program, so a file of
     several shows it once, with the times of the first rank that ran it."""
     _time_sites(work)
-    graph = Graph()
+    graph = XlaGraph()
     for row in work.rows(
         f"""SELECT number, any_value(rank) AS rank, bool_or(device_ns IS NOT NULL) AS on_device
         FROM site_times GROUP BY number

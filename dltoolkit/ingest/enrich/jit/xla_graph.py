@@ -10,8 +10,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dltoolkit.database import Row
-from dltoolkit.hlo import (
+from dltoolkit.db.database import Row
+from dltoolkit.ingest.enrich.jit.fusions import source_columns
+from dltoolkit.models.hlo import (
     Computation,
     Instruction,
     Program,
@@ -22,8 +23,7 @@ from dltoolkit.hlo import (
     scopes,
     text,
 )
-from dltoolkit.hlo.arguments import arguments_of
-from dltoolkit.ingest.enrich.jit.fusions import source_columns
+from dltoolkit.models.hlo.arguments import arguments_of
 
 MAX_FUSED = 6_000  # Instructions inside fusions without a product. Later ones stay closed.
 MAX_DEPTH = 32
@@ -37,7 +37,7 @@ class Array(NamedTuple):
 Value = Array | list["Value"]
 
 
-class Graph:
+class XlaGraph:
     def __init__(self) -> None:
         self.nodes: list[Row] = []
         self.uses: list[Row] = []
@@ -71,7 +71,9 @@ class Graph:
 
 
 class _Walk:
-    def __init__(self, graph: Graph, program: Program, user_files: set[str], shared: Row) -> None:
+    def __init__(
+        self, graph: XlaGraph, program: Program, user_files: set[str], shared: Row
+    ) -> None:
         self.graph = graph
         self.program = program
         self.user_files = user_files
@@ -167,7 +169,7 @@ class _Walk:
 
 
 def _passed_on(
-    graph: Graph, instruction: Instruction, operands: list[Value], given: list[Value]
+    graph: XlaGraph, instruction: Instruction, operands: list[Value], given: list[Value]
 ) -> Value | None:
     match instruction.opcode, operands:
         case b"parameter", _ if 0 <= instruction.parameter_number < len(given):

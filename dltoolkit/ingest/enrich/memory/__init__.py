@@ -1,6 +1,6 @@
 """The lives of tensors, from whichever of allocator events, dataflow and XLA's plans there are."""
 
-from dltoolkit import database
+from dltoolkit.db import database
 from dltoolkit.ingest.enrich.base import Linked
 
 

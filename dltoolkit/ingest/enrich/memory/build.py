@@ -1,13 +1,13 @@
 """Put the evidence together, and write `tensors` and `allocations`."""
 
-from dltoolkit.database import Connection, from_rows, literal, rows, scalar
+from dltoolkit.common.resources import Resources
+from dltoolkit.db.database import Connection, from_rows, literal, rows, scalar
+from dltoolkit.db.threads import helpers
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.memory import events, lives, storages
 from dltoolkit.ingest.enrich.memory.census import add_census
-from dltoolkit.recording.notes import Memory
-from dltoolkit.resources import Resources
-from dltoolkit.schema import TABLES
-from dltoolkit.teamwork import helpers
+from dltoolkit.store.notes import Memory
+from dltoolkit.store.schema import TABLES
 
 _TYPES = {name: type_ for name, type_ in TABLES["tensors"].types.items() if name != "trace_id"}
 _WORKING = {"address": "HUGEINT", "op_id": "BIGINT", "is_scratch": "BOOLEAN"}

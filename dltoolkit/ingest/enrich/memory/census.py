@@ -2,8 +2,8 @@
 
 import msgspec
 
-from dltoolkit.database import Connection, from_rows, literal
-from dltoolkit.recording.notes import Memory
+from dltoolkit.db.database import Connection, from_rows, literal
+from dltoolkit.store.notes import Memory
 
 _OLDER = {
     "device": "VARCHAR",

@@ -2,7 +2,7 @@
 
 import json
 
-from dltoolkit.database import literal
+from dltoolkit.db.database import literal
 from dltoolkit.ingest.stage import MAX_BYTES
 
 READS = ("events", "ops", "steps", "host_spans")  # The tables that the SQL is formatted with.

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dltoolkit.database import Row
-from dltoolkit.hlo import Instruction, Program, numpy_dtype, scopes, text
+from dltoolkit.db.database import Row
 from dltoolkit.ingest.enrich.jit.fusions import source_columns
+from dltoolkit.models.hlo import Instruction, Program, numpy_dtype, scopes, text
 
 _ALLOCATE, _FREE = 0, 1  # Kinds of heap event. The third kind begins a life in a shared place.
 _STATE = re.compile(r"(?i)opt_?state|optimi[sz]er|\.(mu|nu)\b")

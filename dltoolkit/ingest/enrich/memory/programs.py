@@ -2,12 +2,12 @@
 
 from google.protobuf.message import DecodeError
 
-from dltoolkit.database import Connection, Row, rows, scalar
-from dltoolkit.hlo import Program
+from dltoolkit.db.database import Connection, Row, rows, scalar
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.jit.workspace import Workspace
 from dltoolkit.ingest.enrich.jit.xla import has_own_lines
 from dltoolkit.ingest.enrich.memory.plans import Plan
+from dltoolkit.models.hlo import Program
 
 # A file also holds programs that ran only before it began. Ids are written signed or unsigned.
 _RAN = """

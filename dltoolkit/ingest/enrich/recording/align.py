@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dltoolkit.arrays import NONE, Flags, Ints
+from dltoolkit.db.arrays import NONE, Flags, Ints
 
 MIN_REACH = 3  # Operators on each side that must agree.
 

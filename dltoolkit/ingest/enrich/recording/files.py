@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from dltoolkit.errors import TraceError, reason
+from dltoolkit.common.errors import TraceError, reason
 from dltoolkit.ingest.source import open_source
-from dltoolkit.recording.notes import VERSION, File, Notes
+from dltoolkit.store.notes import VERSION, File, Notes
 
 CHUNK_BYTES = 1 << 20
 MAX_NOTES_BYTES = 1 << 24

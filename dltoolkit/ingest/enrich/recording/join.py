@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dltoolkit.arrays import from_arrow, nullable, to_arrow
-from dltoolkit.database import Connection, literal, load_table, rows
+from dltoolkit.db.arrays import from_arrow, nullable, to_arrow
+from dltoolkit.db.database import Connection, literal, load_table, rows
 from dltoolkit.ingest.enrich.recording.align import align
-from dltoolkit.schema.columns import SOURCE
+from dltoolkit.store.schema.columns import SOURCE
 
 # The tables with attribution besides `host_spans`, and the call whose label a row takes.
 ATTRIBUTED = {

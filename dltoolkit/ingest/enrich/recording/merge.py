@@ -7,9 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from dltoolkit import database
-from dltoolkit.database import Connection, literal, scalar
-from dltoolkit.errors import TraceError
+from dltoolkit.common.errors import TraceError
+from dltoolkit.common.resources import Resources
+from dltoolkit.db import database
+from dltoolkit.db.database import Connection, literal, scalar
 from dltoolkit.ingest.discover import Input
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.dataflow import tables as dataflow
@@ -17,9 +18,8 @@ from dltoolkit.ingest.enrich.memory.build import from_detail
 from dltoolkit.ingest.enrich.recording import files, join, shapes
 from dltoolkit.ingest.formats import detect
 from dltoolkit.ingest.trace import Identity, ingest_trace
-from dltoolkit.recording.notes import File, Notes
-from dltoolkit.resources import Resources
-from dltoolkit.schema import TABLES
+from dltoolkit.store.notes import File, Notes
+from dltoolkit.store.schema import TABLES
 
 
 def merge(run: Linked, paths: list[Path]) -> None:

@@ -1,6 +1,6 @@
 """Carry shapes, and what follows from them, from the detailed operators to the timed ones."""
 
-from dltoolkit.database import Connection
+from dltoolkit.db.database import Connection
 from dltoolkit.ingest.enrich.parts import PARTS
 
 CARRIED = ("input_dims", "input_types", "flops", "bytes", "dtype")

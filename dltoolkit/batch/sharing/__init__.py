@@ -1,0 +1,1 @@
+"""Which jobs of a store can share a GPU."""

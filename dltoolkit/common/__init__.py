@@ -1,0 +1,1 @@
+"""Errors, files, progress, terminals and units: what every other package may use."""

@@ -1,0 +1,1 @@
+"""DuckDB connections, threads that share one, and columns between NumPy and Arrow."""

@@ -1,0 +1,1 @@
+"""From measurements to findings, verdicts, predictions and comparisons."""

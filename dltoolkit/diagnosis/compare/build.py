@@ -1,0 +1,135 @@
+"""Put the comparison of two runs together."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from dltoolkit.common.places import Source, place
+from dltoolkit.common.wording import short_name
+from dltoolkit.diagnosis.compare import comparability, noise
+from dltoolkit.diagnosis.compare.findings import finding_changes, timed_under_profiler
+from dltoolkit.diagnosis.compare.measure import Measured
+from dltoolkit.diagnosis.compare.model import (
+    UNATTRIBUTED,
+    CauseChange,
+    Change,
+    Difference,
+    LineChange,
+    MemoryChange,
+    Outcome,
+)
+from dltoolkit.diagnosis.compare.places import Places
+from dltoolkit.diagnosis.compare.verdict import verdict
+
+MIN_CHANGE = 0.01  # Two runs of one program differ by this, however even their steps are.
+MIN_UNTESTED_CHANGE = 0.05  # Where the noise is unknown.
+
+
+def compare(before: Measured, after: Measured) -> Difference:
+    change_ns = after.side.mean_step_ns - before.side.mean_step_ns
+    change = change_ns / max(before.side.mean_step_ns, 1)
+    beyond_noise = noise.differ(before.side.steps_ns, after.side.steps_ns)
+    outcome: Outcome = "slower" if change > 0 else "faster"
+    if beyond_noise is False or abs(change) < (MIN_CHANGE if beyond_noise else MIN_UNTESTED_CHANGE):
+        outcome = "unchanged"
+    places = Places(before.sites, after.sites)
+    findings = finding_changes(before.summary, after.summary, places)
+    if not comparability.same_work(before, after):
+        findings = [replace(finding, actual_ns=None) for finding in findings]
+    difference = Difference(
+        before=before.side,
+        after=after.side,
+        verdict="",
+        outcome=outcome,
+        change_ns=change_ns,
+        change_share=change,
+        noise_ns=noise.margin(before.side.steps_ns, after.side.steps_ns),
+        beyond_noise=beyond_noise,
+        causes=_causes(before, after),
+        modules=_by("module", before, after),
+        lines=_lines(before, after, places),
+        operators=_by("operator", before, after),
+        memory=_memory(before, after),
+        findings=findings,
+        warnings=[
+            *comparability.doubts(before, after),
+            *timed_under_profiler(before.summary, after.summary, findings),
+            *_own_warnings(before, after),
+        ],
+    )
+    return replace(difference, verdict=verdict(difference, bool(before.summary.steps)))
+
+
+def _sums(
+    before: Iterable[tuple[str, float]], after: Iterable[tuple[str, float]]
+) -> list[tuple[str, int, int]]:
+    """Each name's two totals, the largest difference first."""
+    values: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for side, items in enumerate((before, after)):
+        for name, value in items:
+            values[name][side].append(value or 0)
+    totals = [(name, round(math.fsum(a)), round(math.fsum(b))) for name, (a, b) in values.items()]
+    return sorted(totals, key=lambda row: (-abs(row[2] - row[1]), -row[1], row[0]))
+
+
+def _changes(
+    before: Iterable[tuple[str, float]], after: Iterable[tuple[str, float]]
+) -> list[Change]:
+    return [Change(name, old, new, new - old) for name, old, new in _sums(before, after)]
+
+
+def _causes(before: Measured, after: Measured) -> list[CauseChange]:
+    sides = before.summary.breakdown, after.summary.breakdown
+    causes = {cost.label: cost.cause for side in sides for cost in side}
+    changes = _changes(*([(cost.label, cost.per_step_ns) for cost in side] for side in sides))
+    return [CauseChange(**vars(change), cause=causes[change.name]) for change in changes]
+
+
+def _by(column: str, before: Measured, after: Measured) -> list[Change]:
+    """Empty unless both runs recorded the column, since all would seem to have moved."""
+    if not all(any(row[column] for row in run.work) for run in (before, after)):
+        return []
+    named = short_name if column == "operator" else str
+    return _changes(
+        *(
+            [(named(row[column] or UNATTRIBUTED), row["ns"]) for row in run.work]
+            for run in (before, after)
+        )
+    )
+
+
+def _name(source: Source | None) -> str:
+    gone = source and source.line is not None and not source.exact
+    return f"{place(source)} (before)" if gone else place(source) or UNATTRIBUTED
+
+
+def _lines(before: Measured, after: Measured, places: Places) -> list[LineChange]:
+    if not all(any(row["source_file"] for row in run.sites) for run in (before, after)):
+        return []
+    sides = places.of_rows(before.sites, after.sites)
+    code = {
+        _name(at): row["code"]
+        for side in sides
+        for at, row in side
+        if at and at.line and row["code"]
+    }
+    changes = _changes(*([(_name(at), row["ns"]) for at, row in side] for side in sides))
+    return [LineChange(**vars(change), code=code.get(change.name)) for change in changes]
+
+
+def _memory(before: Measured, after: Measured) -> list[MemoryChange]:
+    if not before.held or not after.held or before.peak_on_host != after.peak_on_host:
+        return []
+    places = Places(before.sites + before.held, after.sites + after.held)
+    sides = places.of_rows(before.held, after.held)
+    held = ([(_name(at), row["bytes"]) for at, row in side] for side in sides)
+    return [MemoryChange(*row) for row in _sums(*held)]
+
+
+def _own_warnings(before: Measured, after: Measured) -> list[str]:
+    old, new = before.summary.warnings, after.summary.warnings
+    return [
+        *(f"{'Both runs' if warning in new else 'Before'}: {warning}" for warning in old),
+        *(f"After: {warning}" for warning in new if warning not in old),
+    ]

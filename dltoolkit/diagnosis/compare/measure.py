@@ -1,0 +1,89 @@
+"""What is read from each run."""
+
+from dataclasses import dataclass
+
+from dltoolkit.common.places import source_of
+from dltoolkit.db.database import Row
+from dltoolkit.diagnosis.compare.model import Side
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.summary.model import Summary
+from dltoolkit.store.catalog import STEADY, Catalog
+
+_STEPS = """
+SELECT avg(dur_ns)::BIGINT AS dur_ns FROM rank_steps WHERE role = 'steady'
+GROUP BY turn ORDER BY turn"""
+
+_PLACE = "source_file, source_line, source_function, source_exact"
+_DEVICE_WORK = f"""
+SELECT coalesce(top_op, name) AS operator, module, {_PLACE},
+    sum(x.dur_ns) / (SELECT sum(lanes) FROM rank_pace) AS ns
+FROM device_events x {STEADY} WHERE NOT communication GROUP BY ALL"""
+_HOST_WORK = f"""
+SELECT coalesce(top_op, name) AS operator, module, {_PLACE},
+    sum(x.dur_ns) / (SELECT sum(lanes) FROM rank_pace) AS ns
+FROM host_spans x {STEADY} WHERE activity = 'operator' GROUP BY ALL"""
+# With a device, the causes that are its own work have no place, and its events stand in.
+_SITES = f"""
+SELECT top_op AS operator, {_PLACE}, sum(per_step_ns) / (SELECT count(*) FROM rank_pace) AS ns
+FROM cost_sites WHERE {{}} GROUP BY ALL"""
+
+_PEAK = """
+FROM memory_peaks WHERE peak_bytes IS NOT NULL
+ORDER BY is_host, total_bytes DESC, rank, trace_id LIMIT 1"""
+_HELD = f"""
+SELECT {_PLACE}, sum(m.bytes)::BIGINT AS bytes FROM memory_at_peak m SEMI JOIN ({_PEAK}) p
+    ON p.trace_id = m.trace_id AND p.rank IS NOT DISTINCT FROM m.rank AND p.device = m.device
+GROUP BY ALL"""
+
+_CALLS = "SELECT name, count(*) AS n FROM ops WHERE top_level GROUP BY ALL"
+_KERNELS = (
+    "SELECT name, coalesce(sum(dur_ns), 0) AS n FROM kernels WHERE NOT communication GROUP BY ALL"
+)
+
+
+@dataclass(frozen=True)
+class Measured:
+    summary: Summary
+    side: Side
+    work: list[Row]  # Device events, or operators where there is no device.
+    sites: list[Row]  # That and all other time, each with the `code` of its line.
+    held: list[Row]  # Bytes at the peak.
+    peak_on_host: bool | None
+    calls: dict[str, int]  # By operator.
+    kernels: dict[str, int]  # Time by name.
+    compiled: bool
+    producers: set[str]
+
+
+def measure(catalog: Catalog, summary: Summary) -> Measured:
+    """`catalog` holds one run, and `summary` is its report."""
+    run = MeasuredRun(catalog)
+    if summary.basis == "device":
+        work = catalog.rows(_DEVICE_WORK)
+        sites = work + catalog.rows(_SITES.format("cause NOT IN ('compute', 'memory')"))
+    else:
+        work, sites = catalog.rows(_HOST_WORK), catalog.rows(_SITES.format("true"))
+    peak = next(iter(catalog.rows(_PEAK)), {})
+    side = Side(
+        name=summary.name,
+        device="CPU" if summary.basis == "host" else summary.device,
+        ranks=summary.ranks,
+        steps_ns=[row["dur_ns"] for row in catalog.rows(_STEPS)] or [summary.step_ns],
+        step_ns=summary.step_ns,
+        mean_step_ns=summary.mean_step_ns,
+        unprofiled_step_ns=summary.unprofiled_step_ns,
+        peak_bytes=peak.get("total_bytes"),
+    )
+    held = catalog.rows(_HELD) if peak else []
+    return Measured(
+        summary=summary,
+        side=side,
+        work=work,
+        sites=[site | {"code": run.code_at(source_of(site))} for site in sites],
+        held=[site | {"code": run.code_at(source_of(site))} for site in held],
+        peak_on_host=peak.get("is_host"),
+        calls={row["name"]: row["n"] for row in catalog.rows(_CALLS)},
+        kernels={row["name"]: row["n"] for row in catalog.rows(_KERNELS)},
+        compiled=bool(catalog.scalar("SELECT EXISTS (FROM compiled_events)")),
+        producers={trace["producer"] for trace in run.traces},
+    )

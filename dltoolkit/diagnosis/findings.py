@@ -1,0 +1,47 @@
+"""What an analysis says. The fields are the keys of the JSON report."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dltoolkit.common.places import Source
+
+RECORD = "Use `dltoolkit record`"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One cause: what is wrong, where, what to change, and the gain per step."""
+
+    rule: str = ""  # Filled in by the rule that yields it.
+    title: str
+    detail: str
+    fix: str
+    source: Source | None = None
+    code: str | None = None  # The text of that line, where a recording saved it.
+    rank: int | None = None
+    saving_ns: int | None = None
+    saving_bytes: int | None = None
+    saving_kind: Literal["replay", "model", "bound"] | None = None
+    evidence: dict[str, Any] = field(default_factory=dict)
+    query: str  # Its first row is the evidence.
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A rule that lacked evidence."""
+
+    rule: str
+    reason: str
+    how_to_record: str  # Or why it cannot be.
+    topic: str  # What the rule is about, in plain words.
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What replay says of all the findings together. The fields are keys of the JSON report."""
+
+    step_ns: int | None = None  # The mean step without the profiler's overhead.
+    error_share: float | None = None  # Of the unchanged replay, as a share of the step.
+    steps: int | None = None  # Those that were replayed.
+    saving_ns: int | None = None  # The gain of all replayed fixes at once.
+    withheld: str | None = None  # Why savings are the rules' own estimates instead.

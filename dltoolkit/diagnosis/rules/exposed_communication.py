@@ -1,0 +1,114 @@
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dltoolkit.analyses.replay.changes import Network
+from dltoolkit.common.wording import count, duration, short_name
+from dltoolkit.db.database import literal
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source, totals
+from dltoolkit.diagnosis.rules.base import MIN_SHARE, needs_device, rule, with_remedy
+from dltoolkit.diagnosis.rules.shared.lateness import COMMUNICATION, sees_few_ranks, sees_peers
+
+# In each step, what a rank has beyond the least of any is waiting, not transfer.
+_EXPOSED = """
+SELECT mode(rank ORDER BY rank) AS rank, {} AS saving_ns,
+    (min(least_ns) FILTER (least_ns > 0) * count(nullif(least_ns, 0)) / count(*))::BIGINT AS best_ns
+FROM (SELECT arg_min(rank, (exposed_ns, rank)) AS rank, min(exposed_ns) AS least_ns
+    FROM rank_steps WHERE role = 'steady' GROUP BY turn)"""
+_ALONE = "avg(least_ns)::BIGINT"
+# Even that rank waits in those collectives of the step at which another is last.
+_MATCHED = """least(avg(least_ns), (
+    SELECT max(per_step_ns) FROM (
+        SELECT sum(coalesce(transfer_ns, c.dur_ns)) / any_value(lanes) AS per_step_ns
+        FROM collectives c JOIN windows w ON w.trace_id = c.trace_id
+            AND w.rank IS NOT DISTINCT FROM c.rank AND w.step IS NOT DISTINCT FROM c.step
+        JOIN rank_pace USING (rank_id) WHERE role = 'steady' GROUP BY rank_id)))::BIGINT"""
+MIN_HOST_SHARE = 0.15  # In the best step: gloo's threads also wait for cores that are busy.
+MANY_COLLECTIVES = 100
+
+
+@rule("exposed-communication", "communication", causes=COMMUNICATION)
+def exposed_communication(run: MeasuredRun) -> Iterator[Finding]:
+    """Ranks exchange data while nothing computes.
+
+    Why: a collective hides behind compute only if other work is ready that does not need its
+    result.
+
+    Fix: communicate less often (accumulate gradients under `no_sync()`), send less (16-bit
+    gradients), start collectives early with `async_op=True`, merge small ones, or give each rank
+    more work. Check that the job uses the fast network, with `NCCL_DEBUG=INFO`.
+
+    Saving: what a step gains if transfers take no time. Without replay, the time with only
+    communication running, on each step's slowest rank, and at most the transfers themselves.
+    Waiting for a late rank is left to `straggler`, since a faster network would not remove it.
+    With half of the job's ranks or fewer, the two cannot be told apart and none is claimed.
+
+    When it is wrong: if some ranks' traces are missing, the time may be waiting for one of those.
+    Without a device it must take 15% of even the best step, as busy cores also delay gloo.
+    """
+    exposed = [run.share(rank, run.cost(rank, *COMMUNICATION)) for rank in run.paces]
+    if not any(exposed):
+        return
+    on_device = needs_device(run)
+    if min(exposed) < MIN_SHARE:
+        return
+    query = _EXPOSED.format(_MATCHED if sees_peers(run) else _ALONE)
+    least = run.catalog.rows(query)[0]
+    if run.share(least["rank"], least["saving_ns"]) < MIN_SHARE:
+        return
+    if not on_device and run.share(least["rank"], least["best_ns"]) < MIN_HOST_SHARE:
+        return
+    sites = run.sites(least["rank"], *COMMUNICATION)
+    calls = 0.0
+    if on_device and run.cost(least["rank"], "communication"):
+        sites = run.catalog.rows(
+            f"FROM comm_sites WHERE rank IS NOT DISTINCT FROM {literal(least['rank'])}"
+        )
+        calls = sum(site["calls_per_step"] for site in sites)
+    detail = f"Nothing computes for {duration(least['saving_ns'])} {run.a_step}"
+    detail += f" during {count(calls, 'collective')}" if calls else " during collectives"
+    if names := list(totals(sites, "name")):
+        # NCCL's kernels have one name for many kinds of collective.
+        called = list(totals(sites, "top_op")) if calls else []
+        detail += f", mostly {short_name((called or names)[0])}"
+    detail += "."
+
+    if run.is_xla:
+        fix = "Give each device more work per step, or shard so that less data is exchanged."
+    elif calls >= MANY_COLLECTIVES:
+        fix = "Merge the small collectives: use DDP's buckets, or one flat tensor."
+    elif next(iter(totals(sites, "phase")), "") == "backward" or names[:1] == ["gloo:all_reduce"]:
+        fix = (
+            "Enlarge the batch of each rank, accumulate gradients under no_sync(), or send them "
+            "in 16 bits (bf16_compress_hook)."
+        )
+    else:
+        fix = (
+            "Start the collective early with async_op=True and compute meanwhile, send less, or "
+            "give each rank more work per step."
+        )
+    finding = Finding(
+        title="Communication is not hidden behind compute",
+        detail=detail,
+        fix=fix,
+        source=main_source(sites),
+        saving_ns=least["saving_ns"],
+        saving_kind="bound",
+        evidence=least,
+        query=query,
+    )
+    if sees_few_ranks(run):
+        finding = replace(
+            finding,
+            title="Collectives take long, either to transfer or to wait for another rank",
+            detail=f"{detail} No saving is claimed, as a faster network does not shorten a wait.",
+            fix="Record every rank, and analyze their folder: that names a late rank. "
+            f"If there is none, {fix[0].lower()}{fix[1:]}",
+            saving_ns=None,
+            saving_kind=None,
+        )
+    elif len(run.paces) < run.world_size:
+        waiting = "Some of that may be waiting for a rank whose trace is not here."
+        finding = replace(finding, detail=f"{detail} {waiting}")
+    yield with_remedy(finding, Network(math.inf))

@@ -1,0 +1,58 @@
+from collections.abc import Iterator
+
+from dltoolkit.common.wording import size
+from dltoolkit.db.database import Row
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.rules.base import rule
+from dltoolkit.diagnosis.rules.shared import movement
+
+MIN_SHARE = 0.15  # Every eager model has some chains, and compiling has its price.
+MIN_LENGTH = 4
+MIN_CALL_NS = 30_000  # Shorter operators are mostly overhead, which `launch-bound` reports.
+
+
+@rule("fusion-opportunity", "wasted tensor work")
+def fusion_opportunity(run: MeasuredRun) -> Iterator[Finding]:
+    """A formula runs as a chain of operators that each pass over whole tensors.
+
+    Why: pointwise operators and reductions wait for memory, not arithmetic. Run one by one, each
+    writes a result that the next reads back. A fused kernel keeps those in registers.
+
+    Fix: compile the function with `torch.compile` or `jax.jit`. `dltoolkit query fusion_chains`
+    lists all chains, ranked by the bytes that fusion avoids.
+
+    Saving: each operator's time shrinks with the chain's bytes, where a fused kernel reads each
+    input once and writes only what is needed later, also by the backward pass. The arithmetic of
+    functions such as `exp` stays. On a CPU, the time of freeing the results shrinks too.
+    A function is reported when its chains of four or more operators
+    would gain 15% of the step. Operators under 30 µs are left to `launch-bound`. Chains under
+    higher derivatives, which torch.compile cannot take, and those of optimizers are only listed.
+
+    When it is wrong: compiling takes seconds to minutes, and again when shapes change. A JAX
+    trace does not say which array passes between two programs, so that is inferred from shapes.
+    """
+    movement.needs_graph(run)
+    functions: dict[object, list[Row]] = {}
+    for row in movement.sites(run, "chain", "program chain"):
+        is_long = len(row["operators"]) >= MIN_LENGTH
+        if is_long and row["per_step_ns"] >= MIN_CALL_NS * row["calls_per_step"]:
+            functions.setdefault((row["source_file"], row["source_function"]), []).append(row)
+    for rows in functions.values():
+        yield from movement.report(run, rows, _describe, MIN_SHARE)
+
+
+def _describe(found: movement.Found) -> tuple[str, str, str]:
+    main = found.main
+    compiler = "jax.jit" if main["kind"] == "program chain" else "torch.compile"
+    name = main["source_function"]
+    if name and name.isidentifier() and name != "forward":
+        fix = f"Decorate {name} with @{compiler}."
+    else:
+        fix = f"Put these lines in a function, and decorate it with @{compiler}."
+    return (
+        "A formula passes over memory once for each operator",
+        f"A chain of {movement.operator_names(main)} works on {main['subject']}: {found.cost}. "
+        f"Fused, they would move {size(found.totals['avoided_bytes'])} less.",
+        fix,
+    )

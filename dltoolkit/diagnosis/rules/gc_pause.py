@@ -1,0 +1,49 @@
+from collections.abc import Iterator
+
+from dltoolkit.analyses.replay.changes import Without
+from dltoolkit.common.wording import duration
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
+from dltoolkit.diagnosis.rules.base import MIN_SHARE, MissingEvidenceError, rule, with_remedy
+
+
+@rule("gc-pause", "garbage collection", causes=("gc",))
+def gc_pause(run: MeasuredRun) -> Iterator[Finding]:
+    """Python's garbage collector stops the loop.
+
+    Why: a full collection visits every Python object, and nothing is launched meanwhile. With
+    many ranks, each one's pause holds up all the others.
+
+    Fix: call `gc.freeze()` once the model and the data are set up, so that they are not visited
+    again. Remove `gc.collect()` from the loop. With many ranks, call `gc.disable()` and collect on
+    all of them at the same step.
+
+    Saving: what the mean step gains without collections.
+
+    When it is wrong: pauses are rare, so a short recording over- or understates their average.
+    The source is where the collector happened to start, not what made the objects.
+
+    Recording: `dltoolkit record` marks collections. PyTorch's own profiler does with
+    `with_stack=True` and `experimental_config=_ExperimentalConfig(record_python_gc_info=True)`.
+    """
+    if "gc" not in run.activities:
+        if run.recordings:
+            return  # It marks every collection, so there were none.
+        how = run.how_to_record("see `dltoolkit explain gc-pause`")
+        raise MissingEvidenceError("no collection was recorded", how)
+    saving = run.without("gc")
+    if not saving or saving.share < MIN_SHARE:
+        return
+    sites = run.sites(saving.rank, "gc")
+    explicit = any("collect" in (site["name"] or "") for site in sites)
+    finding = saving.finding(
+        "bound",
+        title="Garbage collection stops the loop",
+        detail=f"Pauses of up to {duration(max(site['longest_ns'] for site in sites))} hit "
+        f"{saving.evidence['steps_hit']} of {saving.evidence['steps']} steps.",
+        fix="Remove gc.collect() from the loop, or call it only every few hundred steps."
+        if explicit
+        else "Call gc.freeze() after setting up the model and the data, before the loop.",
+        source=main_source(sites),
+    )
+    yield with_remedy(finding, Without("gc"))

@@ -1,0 +1,68 @@
+from collections.abc import Iterator
+
+from dltoolkit.analyses.replay.changes import Without
+from dltoolkit.common.wording import duration
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
+from dltoolkit.diagnosis.rules.base import MIN_SHARE, MissingEvidenceError, rule, with_remedy
+
+# Without a device, workers take their cores from the operators, and the profiler inflates even
+# a loader that only indexes a tensor.
+MIN_HOST_SHARE = 0.10
+
+
+@rule("input-stall", "data loading", causes=("input",))
+def input_stall(run: MeasuredRun) -> Iterator[Finding]:
+    """The step waits for its next batch.
+
+    Why: reading and preparing data on the training thread, or with too few workers, leaves the
+    device with nothing to do.
+
+    Fix: load in worker processes (`num_workers`, at most the cores that the job has), keep them
+    between epochs, and pin the batches. If that is not enough, make each sample cheaper: prepare
+    it once and save it, or copy the data to the node's own disk.
+
+    Saving: what a step gains if the host spends no time in the loader. To get all of it, the
+    workers need free cores.
+
+    When it is wrong: the first batch of an epoch also starts the workers, so a recording of one
+    or two steps overstates the cost. A loader of your own is recognized only if it waits on a
+    queue, or its function or annotation has a name such as `get_batch` or `data_loading`.
+    """
+    if "input" not in run.activities:
+        mark = run.advice(
+            '`with record_function("load_batch"):`',
+            '`with jax.profiler.TraceAnnotation("load_batch"):`',
+            "a profiler annotation named load_batch",
+        )
+        raise MissingEvidenceError("no data loader was seen", f"If you have one, put it in {mark}.")
+    saving = run.without("input")
+    least = MIN_SHARE if run.basis == "device" else MIN_HOST_SHARE
+    if not saving or saving.share < least:
+        return
+    waits = "The GPU is idle" if run.basis == "device" else "The loop waits"
+    cost = f"{duration(run.cost(saving.rank, 'input'))} {run.a_step}"
+    detail = f"{waits} for {cost} while data is loaded."
+    pinned = " and pin_memory=True" if run.basis != "host" else ""
+    has_workers = run.catalog.scalar("SELECT has_workers FROM main_loaders")
+    if has_workers:
+        title = "The loader's workers cannot keep up"
+        detail += " As long as they set the pace, any other fix only lengthens this wait."
+        fix = (
+            "Raise num_workers up to the job's cores and set persistent_workers=True, or make "
+            "each sample cheaper: prepare it once, and read it from the node's own disk."
+        )
+    elif has_workers is not None:
+        title = "Batches are loaded on the training thread"
+        fix = f"Give the DataLoader num_workers=4{pinned}, or keep prepared samples in memory."
+    else:
+        title = "The step waits for its batch"
+        fix = "Prepare batches in background processes, or more of them, while this one is used."
+    finding = saving.finding(
+        "bound",
+        title=title,
+        detail=detail,
+        fix=fix,
+        source=main_source(run.sites(saving.rank, "input")),
+    )
+    yield with_remedy(finding, Without("input"), min_share=least)

@@ -1,0 +1,127 @@
+from collections.abc import Iterator
+
+from dltoolkit.analyses.replay.changes import Without
+from dltoolkit.common.wording import count, duration, listing, percent, short_name
+from dltoolkit.db.database import Row
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source, totals
+from dltoolkit.diagnosis.rules.base import needs_device, rule, with_remedy
+
+# Every eager program loses some time to launches, and the profiler's share is only an estimate.
+MIN_SHARE = 0.15
+MIN_LAUNCHES = 10
+MIN_TINY_OPS = 100
+# On a device the profiler can cause every gap. On the host, calling an operator is never free.
+MOST_OVERHEAD = 0.7
+
+_GAPS = """
+SELECT b.rank, b.per_step_ns AS gaps_ns,
+  least(coalesce(o.overhead_ns, 0), gaps_ns * {most})::BIGINT AS profiler_ns,
+  least(coalesce(s.idle_ns, 0), gaps_ns - profiler_ns) AS after_syncs_ns,
+  gaps_ns - profiler_ns - after_syncs_ns AS saving_ns
+FROM step_budget b
+LEFT JOIN profiler_overhead o ON o.rank IS NOT DISTINCT FROM b.rank
+LEFT JOIN (SELECT rank, sum(idle_ns)::BIGINT AS idle_ns FROM blocking_costs GROUP BY rank) s
+  ON s.rank IS NOT DISTINCT FROM b.rank
+WHERE cause = 'launch'""".strip()
+
+_KERNELS = """
+SELECT median(dur_ns) AS median_ns, count(*) / any_value(periods) AS per_step,
+    count(*) FILTER (launch_id IS NULL) / any_value(periods) + (
+        SELECT count(*) FROM runtime_calls c WHERE c.device_events > 0) / any_value(periods)
+        AS launches_per_step
+FROM kernels, (SELECT count(*) AS periods FROM windows WHERE role <> 'partial')"""
+
+_COMPILED = """SELECT sum(compiled_ns) / sum(total_ns) AS compiled,
+    sum(replayed_ns) / sum(total_ns) AS replayed FROM compiled_share WHERE total_ns > 0"""
+
+
+@rule("launch-bound", "GPU stalls", causes=("launch",))
+def launch_bound(run: MeasuredRun) -> Iterator[Finding]:
+    """The work comes in pieces so small that issuing them takes longer than doing them.
+
+    Why: each operator costs the host some microseconds of Python and dispatch, whatever its
+    size. A device that finishes a kernel in less waits for the next one.
+
+    Fix: do more in each operator. Replace Python loops by whole-tensor expressions, enlarge the
+    batch, or compile the step (`torch.compile`, `jax.jit`). On a GPU, `mode="reduce-overhead"`
+    also replays the launches as one graph.
+
+    Saving: what a step gains if issuing the work takes a twentieth of the time. With a device,
+    that is the host's stretches of under a millisecond in operators and Python; the kernels stay.
+    Without one, it is the operators of under 30 µs (more on a slow machine) and the Python between
+    them. It is reported from 15% of the step without the profiler.
+
+    When it is wrong: recording slows the host, most of all with stacks, shapes and memory. If the
+    report warns of that, record again without them.
+    """
+    on_device = needs_device(run)
+    if all(run.share(rank, run.cost(rank, "launch")) < MIN_SHARE / 2 for rank in run.paces):
+        return
+    if not (saving := run.saving(_GAPS.format(most=1 if on_device else MOST_OVERHEAD))):
+        return
+    worst = saving.evidence
+    unprofiled_ns = run.paces[saving.rank]["mean_ns"] - worst["profiler_ns"]
+    if saving.ns < MIN_SHARE * unprofiled_ns:
+        return
+    sites = run.sites(saving.rank, "launch")
+    if on_device:
+        kernels = run.catalog.rows(_KERNELS)[0]
+        if (kernels["launches_per_step"] or 0) < MIN_LAUNCHES:
+            return
+        title = "Kernels finish faster than the host can launch them"
+        detail = (
+            f"{count(kernels['per_step'], 'kernel')} {run.a_step}, half of them under "
+            f"{duration(kernels['median_ns'])}, leave {duration(worst['gaps_ns'])} of short gaps"
+            f"{_whose(run, worst)}."
+        )
+    else:
+        tiny = sum(site["pieces_per_step"] for site in sites if site["top_op"] is not None)
+        if tiny < MIN_TINY_OPS:
+            return
+        title = "Many tiny operators cost more to call than to compute"
+        detail = (
+            f"About {count(tiny, 'tiny operator')} {run.a_step} and the gaps between them "
+            f"take {duration(worst['gaps_ns'])}{_whose(run, worst)}."
+        )
+
+    fix = _fix(run, on_device)
+    if ops := list(totals(sites, "top_op"))[:3]:
+        detail += f" Most of all: {listing([short_name(op) for op in ops])}."
+    if not run.is_xla and totals(sites, "phase").get("optimizer", 0) * 3 >= worst["gaps_ns"]:
+        fix = f"Create the optimizer with fused=True or foreach=True. Then: {fix}"
+    finding = saving.finding(
+        "bound",
+        title=title,
+        detail=detail,
+        fix=fix,
+        source=main_source(sites),
+    )
+    yield with_remedy(finding, Without("launch"), min_share=MIN_SHARE)
+
+
+def _whose(run: MeasuredRun, worst: Row) -> str:
+    """Why the gaps are neither those of the breakdown nor the saving."""
+    text = f" on rank {worst['rank']}" if len(run.paces) > 1 else ""
+    if worst["profiler_ns"] >= MIN_SHARE * worst["gaps_ns"]:
+        text += f", of which the profiler adds about {duration(worst['profiler_ns'])}"
+    return text
+
+
+def _fix(run: MeasuredRun, on_device: bool) -> str:
+    if run.framework == "jax":
+        return "Work on larger arrays (jax.vmap, a larger batch), and jit any loop still in Python."
+    if run.is_xla:
+        return "Work on larger arrays (a larger batch), and compile the whole step."
+    shares = run.catalog.rows(_COMPILED)[0] if run.compilers else {}
+    if (compiled := shares.get("compiled") or 0) < 0.5:
+        if not on_device:
+            return "Replace the Python loop by operations on whole tensors, or use torch.compile."
+        return 'Enlarge the batch, or wrap the whole step in torch.compile(mode="reduce-overhead").'
+    already = f"{percent(compiled)} of the work is compiled already."
+    if on_device and shares["replayed"] < 0.5:
+        return (
+            f'{already} Pass mode="reduce-overhead" to that torch.compile, so that it launches '
+            "its kernels as one graph, or enlarge the batch."
+        )
+    return f"{already} Move the calls around it into the compiled function, or enlarge the batch."

@@ -1,0 +1,81 @@
+"""Turn each finding's own estimate into what replay says that its fix gains."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from dltoolkit.analyses.replay.changes import Network, Trim, Without
+from dltoolkit.common.wording import duration
+from dltoolkit.diagnosis.findings import Finding, Outlook
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.rules.base import Remedied
+
+if TYPE_CHECKING:
+    from dltoolkit.analyses.replay.replay import Replay
+
+CLOSE = 0.8  # A replayed gain and the rule's estimate that are further apart are explained.
+
+
+def replayed(
+    run: MeasuredRun, findings: list[Finding], join: Callable[[list[Finding]], list[Finding]]
+) -> tuple[list[Finding], Outlook | None]:
+    """The findings that still matter. There is no outlook if none has a remedy.
+
+    `join` merges findings with one cause. It chooses by their savings, so it comes after replay.
+    """
+    if not any(isinstance(finding, Remedied) for finding in findings):
+        return join(findings), None
+    from dltoolkit.analyses.replay.replay import QUICK, Replay
+    from dltoolkit.analyses.replay.sample import WithheldError
+
+    try:
+        replay = Replay(run.catalog, run.catalog.runs[0].manifest.run_id, QUICK)
+    except WithheldError as why:
+        return _plain(join(findings)), Outlook(withheld=str(why))
+    error, steps = replay.error, replay.sample.steps
+    if replay.doubt:
+        return _plain(join(findings)), Outlook(None, error, steps, withheld=replay.doubt)
+
+    is_partial = replay.is_blind or len(run.paces) < run.world_size
+    kept = join([judged for f in findings if (judged := _judged(replay, f, is_partial))])
+    remedies = [change for f in kept if isinstance(f, Remedied) for change in f.remedy]
+    together_ns = replay.gain(*remedies).ns if remedies else None
+    return _plain(kept), Outlook(replay.step_ns, error, steps, together_ns)
+
+
+def _judged(replay: "Replay", finding: Finding, is_partial: bool) -> Finding | None:
+    """None if its fix gains too little. It keeps its remedy only with a replayed saving."""
+    if not isinstance(finding, Remedied):
+        return finding
+    gain, own = replay.gain(*finding.remedy), finding.plain()
+    if set(gain.idle) == set(finding.remedy):  # It is too rare to be in the replayed steps.
+        return own
+    if gain.ns < max(finding.min_share * replay.step_ns, 1):
+        return replace(own, saving_ns=None) if own.saving_bytes else None
+    if own.saving_ns is None:  # The replay only tells that it could matter.
+        return own
+    detail = own.detail + _difference(replay, finding, gain.ns)
+    if is_partial and any(isinstance(change, Network) for change in finding.remedy):
+        # Without the other ranks, waiting for them cannot be told from transfer: both are bounds.
+        return replace(own, saving_ns=min(gain.ns, own.saving_ns), detail=detail)
+    return replace(finding, saving_ns=gain.ns, saving_kind="replay", detail=detail)
+
+
+def _difference(replay: "Replay", finding: Remedied, gain_ns: int) -> str:
+    """A sentence on why the step gains clearly less, or more, than the rule measured."""
+    own_ns = finding.saving_ns or 0
+    on_host = any(isinstance(change, Without | Trim) for change in finding.remedy)
+    if on_host and CLOSE * gain_ns > own_ns:
+        return " The saving includes other parts of the step that the fix shortens too."
+    if gain_ns >= CLOSE * own_ns:
+        return ""
+    why = "other work then sets the pace"
+    if on_host and (replay.sample.mean_ns - replay.step_ns) * 4 >= own_ns - gain_ns:
+        why = f"part of it is the profiler's own, or {why}"
+    if f" {duration(own_ns)}" in finding.detail:
+        return f" Not all of the {duration(own_ns)} is gained: {why}."
+    return f" The fix removes about {duration(own_ns)}, but the step gains less: {why}."
+
+
+def _plain(findings: list[Finding]) -> list[Finding]:
+    return [f.plain() if isinstance(f, Remedied) else f for f in findings]

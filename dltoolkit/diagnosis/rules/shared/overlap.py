@@ -1,0 +1,58 @@
+"""One cause gives one finding, though several rules may see it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.rules.base import Rule
+from dltoolkit.diagnosis.rules.shared.lateness import Lateness, lateness
+
+WIDER_RATIO = 1.25  # A fix that gains this much more than evening out helps every rank.
+
+
+def without_moot(findings: list[Finding]) -> list[Finding]:
+    """A line that can go needs no advice on making it faster."""
+    own = next((finding for finding in findings if finding.rule == "unused-tensor"), None)
+    if not (own and own.source and own.source.exact):
+        return findings
+    return [
+        finding
+        for finding in findings
+        if finding is own
+        or finding.source != own.source
+        or (finding.saving_ns or 0) > (own.saving_ns or 0)
+    ]
+
+
+def told_once(
+    run: MeasuredRun, rules: Mapping[str, Rule], findings: list[Finding]
+) -> list[Finding]:
+    """The findings, with a late rank and the rule for its cause joined into one.
+
+    If the cause holds up only that rank, `straggler` stays and takes the other's fix. If removing
+    it gains clearly more, all ranks suffer from it, and the other stays and names the late rank.
+    """
+    own = next((finding for finding in findings if finding.rule == "straggler"), None)
+    late = lateness(run)
+    if not late or not late.reason:
+        return findings
+    cause = late.reason.cause
+    same = [f for f in findings if f.saving_ns and cause in rules[f.rule].causes]
+    if not same:
+        return findings
+    other = max(same, key=lambda finding: finding.saving_ns or 0)
+    rest = [finding for finding in findings if finding is not own and finding is not other]
+    return [*rest, _joined(own, other, late)]
+
+
+def _joined(own: Finding | None, other: Finding, late: Lateness) -> Finding:
+    """There is no `own` finding if evening out the ranks gains too little."""
+    if not own or (other.saving_ns or 0) > WIDER_RATIO * (own.saving_ns or 0):
+        if late.rank is None:
+            return other
+        worst = f"It is worst on {late.who}, and the others wait for that."
+        return replace(other, detail=f"{other.detail} {worst}", rank=late.rank)
+    if late.rank is not None and late.reason and late.reason.cause != "launch":
+        return replace(own, fix=other.fix)
+    return replace(own, fix=f"{own.fix} {other.fix}")

@@ -1,0 +1,109 @@
+from collections.abc import Iterator
+
+from dltoolkit.common.wording import duration, percent
+from dltoolkit.db.database import Row, literal
+from dltoolkit.diagnosis.findings import RECORD, Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
+from dltoolkit.diagnosis.rules.base import MissingEvidenceError, needs_device, rule
+from dltoolkit.diagnosis.rules.shared import modelled
+
+# A known cause has one fix wherever it occurs. Without one, each operator stands alone.
+_CAUSES = """SELECT cause, if(cause = 'unknown', op, NULL) AS op, sum(saving_ns) AS saving_ns
+FROM slow_ops GROUP BY ALL ORDER BY saving_ns DESC"""
+
+
+@rule("slow-op", "operator speed")
+def slow_op(run: MeasuredRun) -> Iterator[Finding]:
+    """An operator takes far longer than its FLOPs and bytes explain.
+
+    Why: some sizes, types and ways of indexing miss the library's fast kernels. Matrix units need
+    rows of a multiple of 16 bytes. The backward pass of `x[index]` adds repeated indices one after
+    another. A CPU multiplies integers, and often 16-bit numbers, without vector instructions.
+
+    Fix: pad the size to a multiple of 8; use `index_select` and `index_add`; multiply in a type
+    that the hardware has. Otherwise try another layout, or `torch.compile`.
+
+    Saving: the call's time less what the fast kernel usually takes: about twice the roofline's
+    least time for a product, and ten times for indexing. Without a known cause it is an upper
+    bound, and the operator must be under 5% of its roofline.
+
+    When it is wrong: the device was shared or throttled while it was recorded. On a CPU the limits
+    are a calibration's, so they hold only for the machine and threads that it measured. An
+    integer product is named only if it takes six times what floating point needs at least, so a
+    CPU that vectorizes it can hide a real gain.
+    """
+    on_device = needs_device(run)
+    suspects = modelled.suspects(run)
+    if suspects["rated"] == 0:
+        if on_device:
+            raise MissingEvidenceError(
+                "the device's limits are unknown", "Give them in a file named by DLTOOLKIT_DEVICES."
+            )
+        how = "See `dltoolkit calibrate`."
+        if run.recordable:
+            how = f"{RECORD}, or see `dltoolkit calibrate`."
+        raise MissingEvidenceError("the CPU is not calibrated", how)
+    if not modelled.matters(run, suspects["slow_ns"]):
+        return
+    for group in run.catalog.rows(_CAUSES):
+        selection = f"slow_ops WHERE cause = {literal(group['cause'])}"
+        selection += f" AND op = {literal(group['op'])}" if group["op"] else ""
+        if not modelled.matters(run, group["saving_ns"]):
+            return
+        if not (found := modelled.speedup(run, selection)):
+            continue
+        worst = found.sites[0]
+        title, fix = _advice(worst, may_compile=not run.is_xla and not run.compilers)
+        limit = "what the CPU does in floating point" if worst["cause"] == "emulated" else None
+        detail = (
+            f"{modelled.describe(worst)} ({worst['dtype']}) runs at {percent(worst['roof_share'])} "
+            f"of {limit or 'its roofline'}. Such calls take "
+            f"{duration(found.saving.evidence['per_step_ns'])} {run.a_step}."
+        )
+        finding = found.saving.finding(
+            "bound" if worst["cause"] == "unknown" else "model",
+            title=title,
+            detail=detail,
+            fix=fix,
+            source=main_source(found.sites, "saving_ns"),
+        )
+        yield finding if worst["cause"] == "unknown" else found.remedied(finding)
+
+
+def _advice(site: Row, may_compile: bool) -> tuple[str, str]:
+    match site["cause"]:
+        case "index" if site["phase"] == "backward":
+            return (
+                "The backward pass of indexing is slow",
+                "Replace x[index] by x.index_select(0, index), or by an nn.Embedding. The "
+                "gradient's sums may then be rounded in another order on each run.",
+            )
+        case "index":
+            return (
+                "Accumulating by index is slow",
+                "Replace index_put_(..., accumulate=True) by index_add_ or scatter_add_. The sums "
+                "may then be rounded in another order on each run.",
+            )
+        case "emulated" if "int" in site["dtype"]:
+            return (
+                "Integers are multiplied without the fast kernels",
+                "Convert the factors to floating point. Whole numbers stay exact up to 16 million "
+                "in float32, and up to 9e15 in float64.",
+            )
+        case "emulated":
+            return (
+                f"This CPU has no fast arithmetic for {site['dtype']}",
+                "Use float32, and no autocast, on this CPU. It is more accurate, and takes twice "
+                "the memory.",
+            )
+        case "misaligned":
+            return (
+                "A product's sizes do not suit the matrix units",
+                "Pad the widths of this layer to a multiple of 8, or better 64, and cut the "
+                "result back. Padding with zeros changes no value.",
+            )
+    compiler = ", or torch.compile" if may_compile else ""
+    return (
+        "An operator runs far below the hardware's limits",
+        f"Try contiguous inputs, another order of the axes, fewer and larger matrices{compiler}.",
+    )

@@ -1,0 +1,122 @@
+from collections.abc import Iterator
+
+from dltoolkit.analyses.replay.changes import Without
+from dltoolkit.common.wording import count, duration, short_name
+from dltoolkit.db.database import Row, literal
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun, Saving, main_source
+from dltoolkit.diagnosis.rules.base import MIN_SHARE, rule, with_remedy
+from dltoolkit.diagnosis.rules.shared.compiling import compiles_recur
+from dltoolkit.diagnosis.rules.shared.recurrence import allocations_recur, recurs
+
+MIN_ONCE_NS = 100_000_000  # Starting the profiler costs a first step tens of milliseconds.
+
+_SLOW_START = """
+SELECT w.rank, count(*) AS slow_steps, sum(dur_ns - median_ns)::BIGINT AS once_ns, median_ns
+FROM windows w JOIN rank_pace USING (rank_id) WHERE role = 'warm-up'
+GROUP BY trace_id, w.rank, median_ns ORDER BY once_ns DESC, w.rank""".strip()
+
+_SLOW_START_SITES = """
+SELECT c.* FROM window_costs c JOIN windows USING (window_id)
+WHERE role = 'warm-up' AND rank IS NOT DISTINCT FROM {}
+    AND cause IN ('compile', 'driver', 'alloc', 'input') ORDER BY c.dur_ns DESC"""
+
+_WHAT = {
+    "compile": "code is compiled",
+    "driver": "the driver loads code or sets itself up on first use",
+    "alloc": "the memory pool is still growing",
+    "input": "the loader starts",
+}
+
+
+@rule("warm-up", "start-up", causes=("compile", "driver", "alloc"))
+def warm_up(run: MeasuredRun) -> Iterator[Finding]:
+    """The recording includes costs that a run pays only once.
+
+    Why: the first use of a kernel loads its code, libraries tune themselves, compilers compile
+    and the memory pool grows. None of that says how fast the run is afterwards.
+
+    Fix: run a few steps before recording. If the job itself is short, keep the compiler's cache
+    between jobs.
+
+    Saving: slow leading steps are left out of every other figure, so they have no saving per step,
+    and the evidence gives their cost as `once_ns`. Where the cost lies inside the judged time, as
+    in a recording without steps, the saving is what that time gains without it.
+
+    When it is wrong: with one step there is no telling whether a cost comes back. Inputs whose
+    shapes keep changing pay for tuning and compiling again and again.
+    """
+    fix = run.advice(
+        "Run a few steps before recording, e.g. schedule(wait=2, warmup=3, active=5).",
+        "Run a few steps before jax.profiler.trace begins.",
+        "Run a few steps before recording.",
+    )
+    if run.recordings:
+        fix = "Record later steps: raise --warmup, or name the step with --step."
+    yield from list(_inside_steady_time(run, fix)) or _slow_start(run, fix)
+
+
+def _what(site: Row) -> str:
+    """A slow free grows no pool: libraries set themselves up inside one."""
+    sets_up = site["cause"] == "alloc" and "Free" in site["name"]
+    return _WHAT["driver" if sets_up else site["cause"]]
+
+
+def _comes_back(run: MeasuredRun, cause: str, cost: Saving) -> bool:
+    if cause == "compile":
+        return compiles_recur(run)
+    return allocations_recur(run, cost) if cause == "alloc" else recurs(cost)
+
+
+def _inside_steady_time(run: MeasuredRun, fix: str) -> Iterator[Finding]:
+    once = []
+    for cause in ("compile", "driver", "alloc"):
+        cost = run.without(cause)
+        if cost and not _comes_back(run, cause, cost):
+            once.append(cause)
+    saving = run.without(*once)
+    if not saving or saving.share < MIN_SHARE:
+        return
+    sites = run.sites(saving.rank, *once)
+    top = max(sites, key=lambda site: site["longest_ns"])
+    if top["cause"] == "compile":
+        compiling_ns = run.cost(saving.rank, "compile")
+        detail = f"Compiling takes {duration(compiling_ns)} {run.a_step}."
+    else:
+        inside = f" in {short_name(top['top_op'])}" if top["top_op"] else ""
+        detail = (
+            f"One {short_name(top['name'])} call{inside} holds things up for "
+            f"{duration(top['longest_ns'])}: probably {_what(top)}."
+        )
+        if (all_ns := run.cost(saving.rank, *once)) > 1.2 * top["longest_ns"]:
+            detail += f" Such calls take {duration(all_ns)} {run.a_step}."
+    finding = saving.finding(
+        "bound",
+        title="One-time start-up costs are inside the recording",
+        detail=f"{detail} That is paid once: the fix shortens the recording, not the job.",
+        fix=fix,
+        source=main_source(sites),
+    )
+    yield with_remedy(finding, Without(*once))
+
+
+def _slow_start(run: MeasuredRun, fix: str) -> Iterator[Finding]:
+    starts = run.catalog.rows(_SLOW_START)
+    if not starts or starts[0]["once_ns"] < max(starts[0]["median_ns"], MIN_ONCE_NS):
+        return
+    start = starts[0]
+    sites = run.catalog.rows(_SLOW_START_SITES.format(literal(start["rank"])))
+    explained = sum(site["dur_ns"] for site in sites) * 2 >= start["once_ns"]
+    if explained and sites[0]["cause"] == "compile" and compiles_recur(run):
+        return
+    yield Finding(
+        title="The first step is slow" if start["slow_steps"] == 1 else "The first steps are slow",
+        detail=f"Starting takes {duration(start['once_ns'])} more than usual over "
+        f"{count(start['slow_steps'], 'step')}"
+        + (f", mostly because {_what(sites[0])}" if explained else "")
+        + ". That is paid once, and is left out of the other figures.",
+        fix=fix,
+        source=main_source(sites, "dur_ns") if explained else None,
+        evidence=start,
+        query=_SLOW_START,
+    )

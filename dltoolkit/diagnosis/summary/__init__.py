@@ -1,0 +1,1 @@
+"""A run's verdict, figures and cautions, finished for any form of report."""

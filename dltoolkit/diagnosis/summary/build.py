@@ -1,0 +1,109 @@
+"""Put a run's report together."""
+
+from collections import Counter
+
+from dltoolkit.common.places import source_of
+from dltoolkit.db.database import Row, literal
+from dltoolkit.diagnosis import causes, rules
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.summary import unprofiled
+from dltoolkit.diagnosis.summary.cautions import cautions
+from dltoolkit.diagnosis.summary.memory import peak_memory
+from dltoolkit.diagnosis.summary.model import Attribution, Cost, Hotspot, Summary
+from dltoolkit.diagnosis.summary.utilization import modelled_share, utilization
+from dltoolkit.diagnosis.summary.verdict import verdict
+from dltoolkit.store.catalog import Catalog
+
+HOTSPOTS = 3
+
+_STEPS = """
+SELECT median(dur_ns) FILTER (role = 'steady')::BIGINT AS step_ns,
+    count(step) FILTER (role <> 'partial') AS steps, (SELECT min(origin) FROM steps) AS origin,
+    coalesce(
+        (SELECT mode(name) FROM devices SEMI JOIN working_devices USING (trace_id, device)),
+        (SELECT min(name) FROM devices HAVING min(name) = max(name))) AS device
+FROM windows"""
+
+# Kernels of one name are summed, so their time belongs to the lines of all of them.
+_FUSED_LINES = """
+SELECT string_agg(file || ':' || array_to_string(list_sort(lines), ','), '; ' ORDER BY file) FROM (
+    SELECT source_file AS file, list(DISTINCT source_line) AS lines
+    FROM fusion_sources SEMI JOIN (
+        SELECT trace_id, fusion_id FROM compiled_events
+        JOIN (FROM kernels UNION ALL BY NAME FROM host_spans) USING (trace_id, event_id)
+        WHERE coalesce(top_op, name) = {} AND source_file = {} AND source_line IS NULL
+            AND source_function IS NOT DISTINCT FROM {}) USING (trace_id, fusion_id)
+    GROUP BY file)"""
+
+
+def summarize(catalog: Catalog) -> Summary:
+    """`catalog` holds one run."""
+    run = MeasuredRun(catalog)
+    findings, skipped, outlook = rules.apply(run)
+    breakdown = _breakdown(run)
+    steps = catalog.rows(_STEPS)[0]
+    ranks = max(len(run.paces), 1)
+    window_ns = max(trace["span_ns"] or 0 for trace in run.traces)
+    hotspots = catalog.rows(f"FROM hotspots ORDER BY per_step_ns DESC LIMIT {HOTSPOTS}")
+    manifest = catalog.runs[0].manifest
+    return Summary(
+        run_id=manifest.run_id,
+        name=manifest.name,
+        device=None if run.basis == "host" else steps["device"],
+        device_kind=run.device_kind,
+        basis=run.basis,
+        recorded=bool(run.recordings),
+        recordable=run.recordable,
+        framework=run.framework,
+        ranks=ranks,
+        world_size=run.world_size or None,
+        steps=round(steps["steps"] / ranks),
+        step_origin=steps["origin"],
+        verdict=verdict(run, breakdown, findings),
+        step_ns=steps["step_ns"] or window_ns,
+        mean_step_ns=sum(pace["mean_ns"] for pace in run.paces.values()) // ranks or window_ns,
+        unprofiled_step_ns=unprofiled.step_ns(run),
+        breakdown=breakdown,
+        findings=findings,
+        replay=outlook,
+        hotspots=[_hotspot(catalog, row) for row in hotspots],
+        attribution=_attribution(run),
+        utilization=utilization(run),
+        modelled_share=modelled_share(run),
+        peak_memory=peak_memory(run),
+        warnings=[*catalog.warnings(), *cautions(run)],
+        skipped=skipped,
+    )
+
+
+def _hotspot(catalog: Catalog, row: Row) -> Hotspot:
+    lines = None
+    if row["source_file"] and row["source_line"] is None:
+        columns = ("top_op", "source_file", "source_function")
+        lines = catalog.scalar(_FUSED_LINES.format(*(literal(row[name]) for name in columns)))
+    return Hotspot(row["top_op"] or "", source_of(row), row["per_step_ns"], lines)
+
+
+def _breakdown(run: MeasuredRun) -> list[Cost]:
+    totals: Counter[str] = Counter()
+    for row in run.budget:
+        totals[row["cause"]] += row["per_step_ns"]
+    whole = totals.total()
+    return [
+        Cost(cause, causes.label(cause, run.basis), ns // len(run.paces), ns / whole)
+        for cause, ns in totals.most_common()
+        if ns
+    ]
+
+
+def _attribution(run: MeasuredRun) -> Attribution | None:
+    def total(column: str) -> int:
+        return sum(row[column] for row in run.coverage)
+
+    if run.basis == "device" and (whole := total("device_ns")):
+        return Attribution(
+            total("op_ns") / whole, total("source_ns") / whole, 1 - total("launched_ns") / whole
+        )
+    if whole := total("host_op_ns"):
+        return Attribution(1.0, total("host_source_ns") / whole, 0.0)
+    return None

@@ -1,7 +1,0 @@
-"""What devices can do at best: a table of GPUs, and a measurement of the CPU."""
-
-from dltoolkit.hardware.device import Device
-from dltoolkit.hardware.identify import identify
-from dltoolkit.hardware.table import CPU, devices, find
-
-__all__ = ["CPU", "Device", "devices", "find", "identify"]

@@ -1,0 +1,1 @@
+"""What is known of operators, kernels, devices and XLA programs."""

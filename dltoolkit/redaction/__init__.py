@@ -1,6 +1,0 @@
-"""Take user names, hosts, absolute paths and source text out of what is shared."""
-
-from dltoolkit.redaction.redactor import Redactor
-from dltoolkit.redaction.survey import redactor_for
-
-__all__ = ["Redactor", "redactor_for"]

@@ -1,0 +1,43 @@
+"""The sections of a run's page, in order. Each is a module here and a template of its name."""
+
+from dataclasses import dataclass
+
+from dltoolkit.report.page.sections import (
+    fusions,
+    limits,
+    memory,
+    modules,
+    movement,
+    ranks,
+    roofline,
+    source,
+    steps,
+    summary,
+    tables,
+    timeline,
+)
+from dltoolkit.report.page.view import Builder
+
+
+@dataclass(frozen=True)
+class Section:
+    link: str  # In the bar at the top.
+    title: str
+    build: Builder
+    charts: tuple[str, ...] = ()  # Those of its values that `Run.chart` gives.
+
+
+SECTIONS = {
+    "summary": Section("Summary", "Summary", summary.build, ("breakdown",)),
+    "timeline": Section("Timeline", "Timeline", timeline.build, ("timeline",)),
+    "source": Section("Source", "Your code", source.build),
+    "modules": Section("Modules", "Modules", modules.build, ("modules",)),
+    "memory": Section("Memory", "Memory", memory.build, ("memory", "at_peak")),
+    "roofline": Section("Roofline", "Roofline", roofline.build, ("roofline",)),
+    "movement": Section("Data", "Data movement", movement.build, ("movement",)),
+    "fusions": Section("Fusions", "Fused kernels", fusions.build),
+    "ranks": Section("Ranks", "Ranks", ranks.build, ("ranks",)),
+    "steps": Section("Steps", "Step by step", steps.build, ("steps",)),
+    "tables": Section("Tables", "Tables", tables.build),
+    "limits": Section("Limits", "Repaired, unattributed or not checked", limits.build),
+}

@@ -1,0 +1,88 @@
+"""The format of `<name>.dltoolkit.json`, which ties a recording's files together."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, Self
+
+import msgspec
+
+from dltoolkit.models.hardware.device import Device
+
+VERSION = 1
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
+Natural = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+
+
+class File(msgspec.Struct):
+    path: str  # Relative to the notes.
+    sha256: str
+    steps: list[Natural] | None = None  # The steps in it that ran to their end, if we marked them.
+
+    @classmethod
+    def of(cls, path: Path, folder: Path, steps: list[int] | None = None) -> Self:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return cls(path.relative_to(folder).as_posix(), digest, steps)
+
+
+class Variable(msgspec.Struct):
+    """A name, and the line that last set it."""
+
+    name: str
+    file: str
+    line: Count
+    function: str
+
+
+class Older(msgspec.Struct, omit_defaults=True):
+    """A storage that was alive before the detailed steps, or the sum of many small ones."""
+
+    device: str
+    bytes: Annotated[int, msgspec.Meta(ge=0, lt=1 << 44)]
+    address: int | None = None
+    shape: list[Natural] | None = None
+    dtype: str | None = None
+    role: str | None = None
+    freed_step: Natural | None = None
+    changes: bool = False  # It is shared with NumPy, and its content changed.
+    unread: Variable | None = None  # The only one that holds it, and is never read again.
+
+
+class Keeper(msgspec.Struct):
+    """A line that added tensors to a list, dictionary or queue from before the detailed steps."""
+
+    file: str
+    line: Count
+    function: str
+    limit: Natural | None  # Of the container's length.
+    has_graph: bool = False
+    addresses: list[int] = []
+
+
+class Memory(msgspec.Struct):
+    older: list[Older]
+    keepers: list[Keeper]
+    graph_links: list[Natural]  # Sequence numbers of operators that joined an older graph.
+
+
+class Notes(msgspec.Struct):
+    dltoolkit_recording: int  # The version. It comes first, so that the file is known by its start.
+    trace: File
+    framework: str = ""
+    rank: Count | None = None
+    world_size: Count | None = None
+    slurm_job_id: str | None = None
+    detail: File | None = None
+    execution_trace: File | None = None
+    detail_start_ns: Natural | None = None  # Wall time.
+    unprofiled_steps_ns: list[Natural] = []
+    cpu: Device | None = None  # Calibrated with the threads that the program used.
+    lines: dict[str, dict[int, str]] = {}
+    warnings: list[str] = []
+    memory: Memory | None = None
+
+    def write(self, path: Path) -> None:
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_bytes(msgspec.json.format(msgspec.json.encode(self), indent=1))
+        partial.replace(path)

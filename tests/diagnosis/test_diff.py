@@ -1,0 +1,194 @@
+"""Two runs side by side: synthetic ones with known differences, and real pairs."""
+
+import json
+import runpy
+
+import pytest
+from support import MS, ROOT, cli
+
+import dltoolkit
+from dltoolkit.common.places import Source
+from dltoolkit.diagnosis.compare import noise
+from dltoolkit.diagnosis.compare.places import Places
+
+Simulator = runpy.run_path(str(ROOT / "examples/simulator.py"))["Simulator"]
+
+
+def write(path, load_us=0, mm_us=(10_000,) * 4, shift=0, op="aten::mm"):
+    def at(line):
+        return sim.frame(f"dltoolkit.line train.py({line + shift}): main")
+
+    sim = Simulator()
+    for us in mm_us:
+        with sim.step():
+            if load_us:
+                with at(10), sim.annotation("enumerate(DataLoader)#X"):
+                    sim.work(load_us)
+            for line, name, kernel_us in ((11, op, us), (12, f"{op}_backward", 5000)):
+                with at(line), sim.frame(f"nn.Module: Layer_{line}"):
+                    sim.kernel_op(name, kernel_us)
+            sim.synchronize()
+    return sim.write(path)
+
+
+@pytest.fixture(scope="module")
+def traces(tmp_path_factory):
+    kinds = {
+        "base": {},
+        "loading": {"load_us": 8000},
+        "slower": {"mm_us": (13_000,) * 4, "shift": 1},
+        "uneven": {"mm_us": (9000, 17_000, 8000, 18_000)},
+        "other": {"op": "evil::<b>|\x1b[2J"},
+    }
+    return {
+        name: write(tmp_path_factory.mktemp(name) / "t.json", **how) for name, how in kinds.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def runs(traces):
+    opened = {name: dltoolkit.open(path) for name, path in traces.items()}
+    yield opened
+    for run in opened.values():
+        run.close()
+
+
+def moved(changes):
+    return [(change.name, change.change_ns) for change in changes if change.change_ns]
+
+
+def test_a_run_against_itself_shows_no_change(runs, traces):
+    same = dltoolkit.diff(runs["loading"], traces["loading"])
+    assert (same.outcome, same.change_ns, same.warnings) == ("unchanged", 0, [])
+    assert same.lines
+    assert moved(same.causes + same.lines + same.modules + same.operators) == []
+    assert [finding.status for finding in same.findings] == ["remains"]
+    assert not same.slower_by_over(0)
+
+
+def test_a_fix_is_set_beside_its_prediction(runs):
+    fixed = dltoolkit.diff(runs["loading"], runs["base"])
+    assert (fixed.outcome, fixed.change_ns, fixed.noise_ns) == ("faster", -8 * MS, 0)
+    assert moved(fixed.causes)[0] == ("input wait", -8 * MS)
+    assert sum(cause.change_ns for cause in fixed.causes) == -8 * MS
+    assert moved(fixed.lines) == [("train.py:10 in main (before)", -8 * MS)]
+    (gone,) = fixed.findings
+    assert (gone.status, gone.rule, gone.actual_ns) == ("gone", "input-stall", 8 * MS)
+    assert gone.before_ns == pytest.approx(8 * MS, rel=0.02)
+    assert [f.status for f in dltoolkit.diff(runs["base"], runs["loading"]).findings] == ["new"]
+
+
+def test_a_regression_is_placed_although_its_lines_moved(runs):
+    slower = dltoolkit.diff(runs["base"], runs["slower"])
+    assert moved(slower.lines) == [("train.py:12 in main", 3 * MS)]
+    assert moved(slower.modules) == [("Layer_11", 3 * MS)]
+    assert moved(slower.operators) == [("aten::mm", 3 * MS)]
+    assert (slower.slower_by_over(19), slower.slower_by_over(21)) == (True, False)
+
+
+def test_a_change_within_the_noise_is_not_claimed(runs):
+    uneven = dltoolkit.diff(runs["base"], runs["uneven"])
+    assert (uneven.change_ns, uneven.outcome) == (3 * MS, "unchanged")
+    assert not uneven.slower_by_over(5)
+
+
+def test_unrelated_programs_get_a_warning_and_their_text_stays_text(runs):
+    other = dltoolkit.diff(runs["base"], runs["other"])
+    assert "unrelated" in other.warnings[0]
+    assert "evil::" in str(other)
+    assert "\x1b" not in str(other) + other.to_markdown()
+    assert r"evil::\<b\>\|" in other.to_markdown()
+
+
+def test_the_interval_is_welchs():
+    """Variances of 2.5e6 in five steps: a standard error of 1000, with 8 degrees of freedom."""
+    steps = [1000, 2000, 3000, 4000, 5000]
+    assert noise.margin(steps, [ns + 2300 for ns in steps]) == 2306
+    assert [noise.differ(steps, [ns + more for ns in steps]) for more in (2300, 2310)] == [
+        False,
+        True,
+    ]
+    assert noise.differ([10, 11, 10, 11], [20, 21, 20, 900])
+    assert noise.differ([10], [20]) is None
+
+
+def test_lines_are_followed_through_edits():
+    def rows(file, texts):
+        place = {"source_file": file, "source_function": "f", "source_exact": True, "ns": 1}
+        return [place | {"source_line": line, "code": text} for line, text in texts.items()]
+
+    before = rows(
+        "/old/a.py", {1: "load()", 2: "x = inv(a) @ b", 3: "log()", 4: "sync()", 5: "end()"}
+    )
+    after = rows("/new/a.py", {3: "load()", 4: "x = solve(a, b)", 5: "log()", 6: "end()"})
+    found = [Places(before, after).before(Source("/old/a.py", n, "f", True)) for n in range(1, 6)]
+    assert [(place.file, place.line) for place in found] == [
+        *(("/new/a.py", line) for line in (3, 4, 5)),
+        ("/old/a.py", 4),
+        ("/new/a.py", 6),
+    ]
+    fused = Places(before, [after[0] | {"source_line": None, "source_exact": False}])
+    assert fused.before(Source("/old/a.py", 2, "f", True)) == Source("/new/a.py", None, "f", False)
+
+
+def test_the_gate(traces):
+    failed = cli("diff", traces["base"], traces["slower"], "--fail-over", "10%", "--format", "json")
+    assert (failed.returncode, json.loads(failed.stdout)["change_ns"]) == (1, 3 * MS)
+    assert "over the limit of 10%" in failed.stderr
+    assert cli("diff", traces["slower"], traces["base"], "--fail-over", "10").returncode == 0
+    assert cli("diff", traces["base"], traces["base"], "--fail-over", "nan").returncode == 2
+
+
+def test_a_store_of_several_runs_needs_a_choice(traces, tmp_path):
+    for name in ("base", "slower"):
+        dltoolkit.ingest_into(traces[name], tmp_path / "store")
+    with pytest.raises(dltoolkit.StoreError, match="--before-run"):
+        dltoolkit.diff(tmp_path / "store", traces["base"])
+
+
+def test_real_pairs(corpus):
+    bound, fixed = (
+        corpus / f"traces/old_kineto/v100_resnet50_loader_{n}.json.gz" for n in ("bound", "fixed")
+    )
+    h100, mi300 = (corpus / f"traces/pairs/qwen_{gpu}.json.gz" for gpu in ("h100", "mi300"))
+    with dltoolkit.open(bound) as resnet, dltoolkit.open(h100) as qwen:
+        loader, gpus = dltoolkit.diff(resnet, fixed), dltoolkit.diff(qwen, mi300)
+        pairs = loader, gpus, dltoolkit.diff(resnet, qwen)
+    assert (loader.outcome, loader.causes[0].cause) == ("faster", "input")
+    assert ("gone", "input-stall") in [
+        (finding.status, finding.rule) for finding in loader.findings
+    ]
+    assert gpus.memory
+    assert ["unrelated" in " ".join(pair.warnings) for pair in pairs] == [False, False, True]
+
+
+def test_a_gain_is_measured_as_it_was_predicted_without_the_profiler(tmp_path):
+    def recording(calls, unprofiled_ms):
+        sim = Simulator(gpu=False)
+        sim.header["recording"] = {"unprofiled_step_ns": unprofiled_ms * MS, "lines": {}}
+        for _ in range(3):
+            with sim.step():
+                sim.cpu_op("aten::mm", 3900)
+                for _ in range(calls):
+                    sim.cpu_op("aten::mul", 10)
+        return sim.write(tmp_path / f"{calls}.json")
+
+    change = dltoolkit.diff(recording(610, 7), recording(10, 4))
+    assert change.change_ns == -6 * MS
+    assert [(f.rule, f.actual_ns) for f in change.findings] == [("launch-bound", 3 * MS)]
+
+
+def test_a_larger_batch_is_not_called_a_failed_fix(tmp_path):
+    def recording(kernel_us):
+        sim = Simulator()
+        with sim.step():
+            for _ in range(50):
+                sim.kernel_op("aten::mm", kernel_us, host_us=50)
+            sim.synchronize()
+        return sim.write(tmp_path / f"{kernel_us}.json")
+
+    change = dltoolkit.diff(recording(2), recording(200))
+    assert [(f.status, f.rule, f.actual_ns) for f in change.findings] == [
+        ("gone", "launch-bound", None)
+    ]
+    assert "100.0 times as long" in change.warnings[0]
