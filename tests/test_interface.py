@@ -15,6 +15,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
+from typer.main import get_command
 
 import dltoolkit
 from dltoolkit.analyses import all_analyses, public_analyses
@@ -33,7 +34,8 @@ PINNED = HERE / "interface.txt"
 
 def commands():
     """An argument is known by its place, since its name is never typed."""
-    for name, found in ({"dltoolkit": app} | {name: command(name) for name in COMMANDS}).items():
+    program = {"dltoolkit": get_command(app)}
+    for name, found in (program | {name: command(name) for name in COMMANDS}).items():
         arguments = [p for p in found.params if p.param_type_name == "argument"]
         for place, argument in enumerate(arguments):
             way = f"command {name} {re.search('[A-Z]+', argument.metavar)[0]} at {place}"

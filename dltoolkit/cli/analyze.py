@@ -1,9 +1,9 @@
 """The `analyze` command."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
 
 from dltoolkit.cli import forms, options, output
 from dltoolkit.cli.limits import limited
@@ -11,27 +11,17 @@ from dltoolkit.cli.options import open_run, protect
 from dltoolkit.common.errors import StoreError
 
 
-@click.command()
-@options.path
-@forms.option("text", "json", "markdown")
-@options.file
-@options.html
-@click.option(
-    "--source-root",
-    type=options.PATH,
-    metavar="DIR",
-    help="The page may show Python files from here.",
-)
-@options.redact
-@options.opening
 @limited
+@options.opening
 def analyze(
-    path: str,
-    form: str | None,
-    file: Path | None,
-    html: Path | None,
-    source_root: Path | None,
-    redact: bool,
+    path: options.Input,
+    form: forms.OfDocument = None,
+    file: options.File = None,
+    html: options.Html = None,
+    source_root: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The page may show Python files from here.")
+    ] = None,
+    redact: options.Redact = False,
     **opening: Any,
 ) -> None:
     """Give the verdict and the findings; of a store of several runs, the fleet report."""

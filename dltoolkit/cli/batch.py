@@ -2,11 +2,10 @@
 
 import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
 
 import dltoolkit
 from dltoolkit.cli import options, output
@@ -16,74 +15,69 @@ from dltoolkit.common.errors import DLToolkitError
 FAILED_INPUTS = 1
 
 
-def _for_slurm(name: str, metavar: str, meaning: str, **settings: Any) -> Callable[..., Any]:
-    return click.option(name, metavar=metavar, help=f"With --slurm: {meaning}", **settings)
+def _for_slurm(kind: Any, metavar: str, meaning: str) -> Any:
+    return Annotated[kind, typer.Option(metavar=metavar, help=f"With --slurm: {meaning}")]
 
 
-@click.command()
-@click.argument(
-    "archive", type=options.PATH, metavar="ARCHIVE", help="A tree of traces, tar and zip files."
-)
-@options.output_to("store", "STORE", "Created if need be.")
-@click.option(
-    "--jobs",
-    type=options.PATH,
-    multiple=True,
-    metavar="FILE",
-    help="The jobs' users, GPUs and times: from sacct, or a CSV.",
-)
-@click.option("--dry-run", is_flag=True, help="Show which files form each run, and store nothing.")
-@click.option("--retry", is_flag=True, help="Try failed inputs again, and mend damaged runs.")
-@click.option(
-    "--task-seconds",
-    default=1800,
-    metavar="N",
-    show_default=False,
-    help="Give up on a file or run that takes longer. Default: 1800.",
-)
-@click.option(
-    "--workers", type=int, metavar="N", help="Processes (default: one a core), or Slurm jobs (4)."
-)
-@click.option(
-    "--scheduler", metavar="ADDRESS", help="Use this Dask cluster. A scheduler file will do."
-)
-@click.option("--slurm", is_flag=True, help="Start workers as Slurm jobs.")
-@_for_slurm("--partition", "NAME", "where the jobs run.")
-@_for_slurm("--account", "NAME", "the account to charge.")
-@_for_slurm("--cores", "N", "a job's cores, and workers. Default: 1.", type=int)
-@_for_slurm("--memory", "SIZE", "a job's memory. Default: 3G a core.")
-@_for_slurm("--time", "HH:MM:SS", "a job's limit. Default: 1 hour.")
-@_for_slurm("--interface", "NAME", "the network of the nodes, such as ib0. Default: loopback.")
-@_for_slurm("--sbatch", "OPTION", "another option of sbatch.", multiple=True)
 @limited
+@options.adding(
+    partition=_for_slurm(str, "NAME", "where the jobs run."),
+    account=_for_slurm(str, "NAME", "the account to charge."),
+    cores=_for_slurm(int, "N", "a job's cores, and workers. Default: 1."),
+    memory=_for_slurm(str, "SIZE", "a job's memory. Default: 3G a core."),
+    time=_for_slurm(str, "HH:MM:SS", "a job's limit. Default: 1 hour."),
+    interface=_for_slurm(str, "NAME", "the network of the nodes, such as ib0. Default: loopback."),
+    sbatch=_for_slurm(list[str], "OPTION", "another option of sbatch."),
+)
 def batch(
-    archive: Path,
-    store: Path | None,
-    jobs: tuple[Path, ...],
-    dry_run: bool,
-    retry: bool,
-    task_seconds: int,
-    workers: int | None,
-    scheduler: str | None,
-    slurm: bool,
+    archive: Annotated[
+        Path, typer.Argument(metavar="ARCHIVE", help="A tree of traces, tar and zip files.")
+    ],
+    store: Annotated[Path | None, options.output_to("STORE", "Created if need be.")] = None,
+    jobs: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="The jobs' users, GPUs and times: from sacct, or a CSV."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show which files form each run, and store nothing.")
+    ] = False,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Try failed inputs again, and mend damaged runs.")
+    ] = False,
+    task_seconds: Annotated[
+        int,
+        typer.Option(
+            metavar="N",
+            show_default=False,
+            help="Give up on a file or run that takes longer. Default: 1800.",
+        ),
+    ] = 1800,
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Processes (default: one a core), or Slurm jobs (4)."),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Use this Dask cluster. A scheduler file will do."),
+    ] = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Start workers as Slurm jobs.")] = False,
     **for_slurm: Any,
 ) -> None:
     """Ingest and analyze every run of an archive into one store."""
-    given = {name: value for name, value in for_slurm.items() if value not in (None, ())}
-    if given and not slurm:
-        raise DLToolkitError(f"--{next(iter(given))} is an option of --slurm. Add that.")
+    if for_slurm and not slurm:
+        raise DLToolkitError(f"--{next(iter(for_slurm))} is an option of --slurm. Add that.")
     # Like Ctrl-C, so that Slurm's jobs are cancelled.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = dltoolkit.batch_into(
         archive,
         store,
-        jobs=jobs,
+        jobs=jobs or (),
         dry_run=dry_run,
         retry=retry,
         task_seconds=task_seconds,
         workers=workers,
         scheduler=scheduler,
-        slurm=dltoolkit.Slurm(**given) if slurm else None,
+        slurm=dltoolkit.Slurm(**for_slurm) if slurm else None,
         show_progress=True,
     )
     output.warn(result.warnings)

@@ -1,19 +1,20 @@
 """The `calibrate` command."""
 
-import click
+from typing import Annotated
 
-from dltoolkit.cli import options
+import typer
+
 from dltoolkit.common.resources import allowed_cores
 
 
-@click.command()
-@click.option(
-    "--threads",
-    type=options.COUNT,
-    metavar="N",
-    help="Threads that the traced program used. Default: all allowed.",
-)
-def calibrate(threads: int | None) -> None:
+def calibrate(
+    threads: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Threads that the traced program used. Default: all allowed."
+        ),
+    ] = None,
+) -> None:
     """Measure this machine's CPU, and print it as a file for DLTOOLKIT_DEVICES."""
     import msgspec
 

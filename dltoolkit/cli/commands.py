@@ -1,11 +1,12 @@
 """The program and its list of commands."""
 
 import importlib
-import signal
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
+from typer.core import TyperCommand, TyperGroup
 
+from dltoolkit.cli import values
 from dltoolkit.common.version import __version__
 
 COMMANDS = (
@@ -23,33 +24,82 @@ COMMANDS = (
     "collocate",
 )
 
+# Everything after the script is the script's, even if it looks like one of our options.
+_RUN_A_SCRIPT = ("record",)
 
-class _Program(click.Group):
+
+class _Program(TyperGroup):
     """Each command is in the module of its name, which is imported when it is needed."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for parameter in self.get_params(ctx):
+            values.convert_quickly(parameter)
+        return super().parse_args(ctx, args)
+
+    def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name not in COMMANDS:
-            raise click.exceptions.NoSuchCommand(cmd_name, possibilities=COMMANDS, ctx=ctx)
-        found = command(cmd_name)
-        found.short_help = (found.help or "").partition("\n")[0]  # Click would cut it short.
-        return found
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:  # Click would exit with 1, which means a failed gate or input.
-            ctx.exit(128 + signal.SIGINT)
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name in COMMANDS:
+            return command(cmd_name)
+        self.commands = {name: command(name) for name in COMMANDS}  # For "Did you mean ...?"
+        return None
 
 
-def command(name: str) -> click.Command:
-    found: click.Command = getattr(importlib.import_module(f"{__package__}.{name}"), name)
-    return found
+class _Command(TyperCommand):
+    """Help shows an argument as its metavar spells it. Typer would add braces and a Python type."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for parameter in self.get_params(ctx):
+            values.convert_quickly(parameter)
+        return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(argument.metavar for argument in self._of_kind(ctx, "argument"))]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections = {
+            "Positional arguments": [(p.metavar, p.help) for p in self._of_kind(ctx, "argument")],
+            "Options": [p.get_help_record(ctx) for p in self._of_kind(ctx, "option")],
+        }
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+    def _of_kind(self, ctx: Any, kind: str) -> list[Any]:
+        return [p for p in self.get_params(ctx) if p.param_type_name == kind]
 
 
-@click.group(cls=_Program, context_settings={"show_default": True})
-@click.version_option(__version__, message="dltoolkit %(version)s", help="Show the version.")
-def app() -> None:
+def command(name: str) -> Any:
+    """What Typer makes of the command's function: its parameters, its help and its parser."""
+    function = getattr(importlib.import_module(f"{__package__}.{name}"), name)
+    single = typer.Typer(add_completion=False, rich_markup_mode=None)
+    single.command(
+        cls=_Command,
+        short_help=function.__doc__.partition("\n")[0],  # Typer would cut it short.
+        context_settings={"allow_interspersed_args": name not in _RUN_A_SCRIPT},
+    )(function)
+    return typer.main.get_command(single)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"dltoolkit {__version__}")
+        raise typer.Exit
+
+
+# Help is plain text: Rich would take longer to load than all the rest.
+app = typer.Typer(
+    cls=_Program, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
     """Why is this slow, which line do I change, and how much will I gain?"""

@@ -3,10 +3,9 @@
 import contextlib
 import math
 import sys
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
 
 import dltoolkit
 from dltoolkit.cli import forms, options, output
@@ -22,38 +21,33 @@ def _percentage(text: str) -> float:
     except ValueError:
         number = math.nan
     if not 0 <= number < math.inf:
-        raise click.BadParameter(f"{text!r} is not a percentage of 0 or more, such as 5.")
+        raise typer.BadParameter(f"{text!r} is not a percentage of 0 or more, such as 5.")
     return number
 
 
-@click.command()
-@click.argument("before", metavar="BEFORE", help=options.PATH_HELP)
-@click.argument("after", metavar="AFTER", help="Likewise.")
-@click.option(
-    "--fail-over",
-    type=_percentage,
-    metavar="PERCENT",
-    help="Exit with 1 if the step grew by more than this, and by more than the noise.",
-)
-@forms.option("text", "json", "markdown")
-@options.file
-@options.html
-@options.redact
-@click.option("--before-run", metavar="ID", help="One run of the store BEFORE.")
-@click.option("--after-run", metavar="ID", help="One run of the store AFTER.")
-@options.strict
-@options.trace_processor
 @limited
+@options.adding(strict=options.Strict, trace_processor=options.TraceProcessor)
 def diff(
-    before: str,
-    after: str,
-    fail_over: float | None,
-    form: str | None,
-    file: Path | None,
-    html: Path | None,
-    redact: bool,
-    before_run: str | None,
-    after_run: str | None,
+    before: Annotated[str, typer.Argument(metavar="BEFORE", help=options.PATH_HELP)],
+    after: Annotated[str, typer.Argument(metavar="AFTER", help="Likewise.")],
+    fail_over: Annotated[
+        float | None,
+        typer.Option(
+            parser=_percentage,
+            metavar="PERCENT",
+            help="Exit with 1 if the step grew by more than this, and by more than the noise.",
+        ),
+    ] = None,
+    form: forms.OfDocument = None,
+    file: options.File = None,
+    html: options.Html = None,
+    redact: options.Redact = False,
+    before_run: Annotated[
+        str | None, typer.Option(metavar="ID", help="One run of the store BEFORE.")
+    ] = None,
+    after_run: Annotated[
+        str | None, typer.Option(metavar="ID", help="One run of the store AFTER.")
+    ] = None,
     **opening: Any,
 ) -> None:
     """Compare two runs: what changed, by how much, and why."""

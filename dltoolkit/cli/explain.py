@@ -2,15 +2,18 @@
 
 import sys
 import textwrap
+from typing import Annotated
 
-import click
+import typer
 
 from dltoolkit.cli import output
 
 
-@click.command()
-@click.argument("rule", required=False, metavar="[RULE]", help="Without it: the list.")
-def explain(rule: str | None) -> None:
+def explain(
+    rule: Annotated[
+        str | None, typer.Argument(metavar="[RULE]", help="Without it: the list.")
+    ] = None,
+) -> None:
     """Say what a finding means, how to fix it, and when it is wrong."""
     from dltoolkit.diagnosis import rules
 

@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
 
 from dltoolkit.cli import options, output
 from dltoolkit.cli.limits import limited
@@ -14,14 +14,17 @@ from dltoolkit.common.errors import QueryError
 MAX_STEPS = 1_000_000
 
 
-@click.command()
-@options.path
-@options.output_to("file", "FILE", "A .pftrace file.", required=True)
-@click.option("--steps", metavar="LIST", help="Only these, such as 5,7-9.")
-@options.redact
-@options.opening
 @limited
-def export(path: str, file: Path, steps: str | None, redact: bool, **opening: Any) -> None:
+@options.opening
+def export(
+    path: options.Input,
+    file: Annotated[Path, options.output_to("FILE", "A .pftrace file.")],
+    steps: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Only these, such as 5,7-9.")
+    ] = None,
+    redact: options.Redact = False,
+    **opening: Any,
+) -> None:
     """Write one timeline of all ranks for the Perfetto viewer, with the findings marked."""
     numbers = None if steps is None else _step_numbers(steps)
     protect(path, file)

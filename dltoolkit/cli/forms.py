@@ -1,10 +1,9 @@
 """The form in which a command gives its result: text, JSON, Markdown or a page."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Annotated, Any, Literal, Protocol
 
-import click
+import typer
 
 from dltoolkit.cli import output
 from dltoolkit.cli.options import ending
@@ -22,23 +21,23 @@ class Document(Protocol):
     def to_text(self, *, width: int) -> str: ...
 
 
-def option(*forms: str, default: str = "by the ending of FILE, else text") -> Callable[..., Any]:
-    return click.option(
-        "--format",
-        "form",
-        type=click.Choice(forms),
-        metavar="|".join(forms),
-        help=f"Default: {default}.",
-    )
+def option(forms: str, default: str = "by the ending of FILE, else text") -> Any:
+    return typer.Option("--format", metavar=forms, help=f"Default: {default}.")
+
+
+DocumentForm = Literal["text", "json", "markdown"]
+OfDocument = Annotated[DocumentForm | None, option("text|json|markdown")]
+OfPlain = Annotated[Literal["text", "json"] | None, option("text|json")]
 
 
 def choose(
-    form: str | None, file: Path | None, html: Path | None
-) -> tuple[str, Path | None, Path | None]:
+    form: DocumentForm | None, file: Path | None, html: Path | None
+) -> tuple[DocumentForm, Path | None, Path | None]:
     """The form, its file and the page's file. `-o report.html` alone means `--html report.html`."""
     if not (html or form) and ending(file) == "html":
         html, file = file, None
-    return form or {"json": "json", "md": "markdown"}.get(ending(file), "text"), file, html
+    by_ending: dict[str, DocumentForm] = {"json": "json", "md": "markdown"}
+    return form or by_ending.get(ending(file), "text"), file, html
 
 
 def write(result: Document, form: str, out: IO[str]) -> None:

@@ -1,23 +1,20 @@
 """The `ingest` command."""
 
 from pathlib import Path
-from typing import Any
-
-import click
+from typing import Annotated, Any
 
 import dltoolkit
 from dltoolkit.cli import options, output
 from dltoolkit.cli.limits import limited
 
 
-@click.command()
-@options.path
-@options.output_to("store", "STORE", "Created if need be.", required=True)
-@options.side_files
-@options.strict
-@options.trace_processor
 @limited
-def ingest(path: str, store: Path, **reading: Any) -> None:
+@options.reading
+def ingest(
+    path: options.Input,
+    store: Annotated[Path, options.output_to("STORE", "Created if need be.")],
+    **reading: Any,
+) -> None:
     """Add a run to a store of Parquet files, and print its id."""
     run_id = dltoolkit.ingest_into(path, store, show_progress=True, **reading)
     print(run_id)

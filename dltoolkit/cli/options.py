@@ -1,56 +1,72 @@
 """Arguments that several commands share."""
 
+import functools
+import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
 
 import dltoolkit
 from dltoolkit.common.errors import StoreError
 
 Command = Callable[..., None]
 
-PATH = click.Path(path_type=Path)
-COUNT = click.IntRange(min=1)
 PATH_HELP = "A trace file, a folder that holds one run, a store, or - for standard input."
 
 
-def output_to(name: str, metavar: str, meaning: str, required: bool = False) -> Callable[..., Any]:
-    return click.option(
-        "--output", "-o", name, type=PATH, metavar=metavar, required=required, help=meaning
-    )
+def output_to(metavar: str, meaning: str) -> Any:
+    return typer.Option("--output", "-o", metavar=metavar, help=meaning)
 
 
-path = click.argument("path", metavar="PATH", help=PATH_HELP)
-file = output_to("file", "FILE", "Write here instead.")
-html = click.option(
-    "--html", type=PATH, metavar="FILE", help="Also write one page that works offline."
-)
-redact = click.option(
-    "--redact", is_flag=True, help="Remove user names, hosts, absolute paths and source text."
-)
-
-# These have the names of the parameters of `dltoolkit.open`.
-run = click.option("--run", metavar="ID", help="One run of a store.")
-side_files = click.option(
-    "--with",
-    "side_files",
-    type=PATH,
-    multiple=True,
-    metavar="FILE",
-    help="A side file, such as an execution trace.",
-)
-strict = click.option("--strict", is_flag=True, help="Refuse a damaged file; do not repair it.")
-trace_processor = click.option(
-    "--trace-processor", metavar="BINARY", help="Read Perfetto files with this program."
-)
+Input = Annotated[str, typer.Argument(metavar="PATH", help=PATH_HELP)]
+File = Annotated[Path | None, output_to("FILE", "Write here instead.")]
+Html = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also write one page that works offline.")
+]
+Redact = Annotated[
+    bool, typer.Option("--redact", help="Remove user names, hosts, absolute paths and source text.")
+]
+RunId = Annotated[str, typer.Option(metavar="ID", help="One run of a store.")]
+SideFiles = Annotated[
+    list[Path],
+    typer.Option("--with", metavar="FILE", help="A side file, such as an execution trace."),
+]
+Strict = Annotated[bool, typer.Option("--strict", help="Refuse a damaged file; do not repair it.")]
+TraceProcessor = Annotated[
+    str, typer.Option(metavar="BINARY", help="Read Perfetto files with this program.")
+]
 
 
-def opening(command: Command) -> Command:
-    """All the options of `open_run`."""
-    return run(side_files(strict(trace_processor(command))))
+def adding(**annotations: Any) -> Callable[[Command], Command]:
+    """Gives a command more options. Its `**` parameter receives those that the user gave.
+
+    Typer reads options from the signature, and has no other way to share a group of them.
+    """
+
+    def add(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(**given: Any) -> None:
+            command(**{k: v for k, v in given.items() if v is not None or k not in annotations})
+
+        parameters = inspect.signature(command).parameters.values()
+        own = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in annotations.items()
+        ]
+        vars(wrapper)["__signature__"] = inspect.Signature(own + added)
+        return wrapper
+
+    return add
+
+
+# These have the names of the parameters of `dltoolkit.ingest_into` and `dltoolkit.open`.
+_READING = {"side_files": SideFiles, "strict": Strict, "trace_processor": TraceProcessor}
+reading = adding(**_READING)
+opening = adding(run=RunId, **_READING)
 
 
 def open_run(path: str, **options: Any) -> "dltoolkit.Run":

@@ -1,40 +1,30 @@
 """The `query` command."""
 
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
 
 from dltoolkit.cli import options, output, rows
 from dltoolkit.cli.limits import limited
 from dltoolkit.cli.options import PATH_HELP, open_run, protect
 
 
-@click.command()
-@click.argument("name", required=False, metavar="[NAME]", help="Such as time_by_op.")
-@click.argument(
-    "path", required=False, metavar="[PATH]", help=f"{PATH_HELP} Without it: NAME's help."
-)
-@click.option(
-    "--param",
-    "-p",
-    "parameters",
-    multiple=True,
-    metavar="NAME=VALUE",
-    help="Set a parameter of the query.",
-)
-@click.option("--list", "list_", is_flag=True, help="List the queries.")
-@rows.option
-@options.file
-@options.opening
 @limited
+@options.opening
 def query(
-    name: str | None,
-    path: str | None,
-    parameters: tuple[str, ...],
-    list_: bool,
-    form: str | None,
-    file: Path | None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Such as time_by_op.")
+    ] = None,
+    path: Annotated[
+        str | None, typer.Argument(metavar="[PATH]", help=f"{PATH_HELP} Without it: NAME's help.")
+    ] = None,
+    parameters: Annotated[
+        list[str] | None,
+        typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter of the query."),
+    ] = None,
+    list_: Annotated[bool, typer.Option("--list", help="List the queries.")] = False,
+    form: rows.Form = None,
+    file: options.File = None,
     **opening: Any,
 ) -> None:
     """Run a query from the library."""
@@ -50,7 +40,7 @@ def query(
         output.print_pairs(found.columns | defaults)
         return
     protect(path, file)
-    select = found.select(dict(pair.partition("=")[::2] for pair in parameters))
+    select = found.select(dict(pair.partition("=")[::2] for pair in parameters or ()))
     with open_run(path, **opening) as opened:
         if not rows.write(opened, select, form, file) and found.empty:
             output.complain(f"no rows. {found.empty}", "note")

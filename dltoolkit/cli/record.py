@@ -2,68 +2,52 @@
 
 import os
 from pathlib import Path
-from typing import get_args
+from typing import Annotated, get_args
 
-import click
+import typer
 
 from dltoolkit.cli import options
 from dltoolkit.common.errors import StoreError, TraceError, reason
 from dltoolkit.recording.settings import Detail, Settings
 
 
-# Everything after the script is the script's, even if it looks like one of our options.
-@click.command(context_settings={"allow_interspersed_args": False})
-@click.argument(
-    "command",
-    nargs=-1,
-    required=True,
-    metavar="SCRIPT [ARGS]...",
-    help="A Python script, and its arguments.",
-)
-@options.output_to("folder", "DIR", "Created if need be.", required=True)
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as in `python -m`.")
-@click.option(
-    "--step",
-    metavar="FUNCTION",
-    help="The function that is one step. Default: an optimizer's step, or a jitted call.",
-)
-@click.option(
-    "--warmup",
-    type=click.IntRange(min=2),
-    default=Settings.warmup,
-    metavar="N",
-    help="Steps to skip.",
-)
-@click.option(
-    "--steps", type=options.COUNT, default=Settings.steps, metavar="N", help="Steps to time."
-)
-@click.option(
-    "--detail",
-    type=click.Choice(get_args(Detail)),
-    default=Settings.detail,
-    metavar="|".join(get_args(Detail)),
-    help="`light` records timings only, and no source lines.",
-)
-@click.option(
-    "--max-seconds",
-    type=click.FloatRange(min=0.001),
-    default=Settings.max_seconds,
-    metavar="SECONDS",
-    help="How long a script without steps is recorded.",
-)
-@click.option("--stop", is_flag=True, help="End the script once it has been recorded.")
-@click.option("--report/--no-report", default=True, help="Print the report, to standard error.")
 def record(
-    command: tuple[str, ...],
-    folder: Path,
-    is_module: bool,
-    step: str | None,
-    warmup: int,
-    steps: int,
-    detail: Detail,
-    max_seconds: float,
-    stop: bool,
-    report: bool,
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="SCRIPT [ARGS]...", help="A Python script, and its arguments."),
+    ],
+    folder: Annotated[Path, options.output_to("DIR", "Created if need be.")],
+    is_module: Annotated[
+        bool, typer.Option("-m", help="SCRIPT is a module, as in `python -m`.")
+    ] = False,
+    step: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FUNCTION",
+            help="The function that is one step. Default: an optimizer's step, or a jitted call.",
+        ),
+    ] = None,
+    warmup: Annotated[
+        int, typer.Option(min=2, metavar="N", help="Steps to skip.")
+    ] = Settings.warmup,
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="Steps to time.")] = Settings.steps,
+    detail: Annotated[
+        Detail,
+        typer.Option(
+            metavar="|".join(get_args(Detail)),
+            help="`light` records timings only, and no source lines.",
+        ),
+    ] = Settings.detail,
+    max_seconds: Annotated[
+        float,
+        typer.Option(
+            min=0.001, metavar="SECONDS", help="How long a script without steps is recorded."
+        ),
+    ] = Settings.max_seconds,
+    stop: Annotated[
+        bool, typer.Option("--stop", help="End the script once it has been recorded.")
+    ] = False,
+    report: Annotated[bool, typer.Option(help="Print the report, to standard error.")] = True,
 ) -> None:
     """Run an unmodified PyTorch or JAX script, record a few steps, and print the report."""
     from dltoolkit.recording.launch import Request, launch

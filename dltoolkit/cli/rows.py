@@ -7,7 +7,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
@@ -27,9 +27,10 @@ _FETCH_ROWS = 4096
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _CONTROLS = re.compile("[\x7f-\x9f]")
 
-option = forms.option(
-    "table", "json", "csv", default="by the ending of FILE (also .parquet), else table"
-)
+Form = Annotated[
+    Literal["table", "json", "csv"] | None,
+    forms.option("table|json|csv", "by the ending of FILE (also .parquet), else table"),
+]
 
 
 def write(opened: "dltoolkit.Run", sql: str, form: str | None, file: Path | None) -> bool:

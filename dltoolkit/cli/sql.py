@@ -1,10 +1,9 @@
 """The `sql` command."""
 
 import sys
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
 
 from dltoolkit.cli import options, output, rows
 from dltoolkit.cli.limits import limited
@@ -13,17 +12,16 @@ from dltoolkit.cli.prompt import prompt
 from dltoolkit.common.errors import QueryError
 
 
-@click.command()
-@options.path
-@click.argument(
-    "statement", required=False, metavar="[SQL]", help="Without it: a prompt, or standard input."
-)
-@rows.option
-@options.file
-@options.opening
 @limited
+@options.opening
 def sql(
-    path: str, statement: str | None, form: str | None, file: Path | None, **opening: Any
+    path: options.Input,
+    statement: Annotated[
+        str | None, typer.Argument(metavar="[SQL]", help="Without it: a prompt, or standard input.")
+    ] = None,
+    form: rows.Form = None,
+    file: options.File = None,
+    **opening: Any,
 ) -> None:
     """Run any DuckDB SQL over the tables and the queries."""
     protect(path, file)

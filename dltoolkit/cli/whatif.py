@@ -1,9 +1,8 @@
 """The `whatif` command."""
 
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
 
 from dltoolkit.cli import forms, options, output
 from dltoolkit.cli.limits import limited
@@ -11,43 +10,41 @@ from dltoolkit.cli.options import open_run, protect
 from dltoolkit.common.errors import QueryError
 
 
-@click.command()
-@options.path
-@click.option(
-    "--speed-up",
-    multiple=True,
-    metavar="WORK=FACTOR",
-    help="Make it this many times as fast: 'aten::mm=2'.",
-)
-@click.option("--remove", multiple=True, metavar="WORK", help="Leave it out.")
-@click.option("--fuse", multiple=True, metavar="WORK", help="Fuse its light operators.")
-@click.option("--hide-input", is_flag=True, help="Batches are always ready.")
-@click.option("--no-launch-overhead", is_flag=True, help="Work is issued in bulk, as by a graph.")
-@click.option("--no-syncs", is_flag=True, help="No sync or copy blocks the host.")
-@click.option("--even-ranks", is_flag=True, help="No rank has more to do than the median one.")
-@click.option(
-    "--network", type=float, metavar="FACTOR", help="Transfers are this many times as fast."
-)
-@click.option("--gpu", metavar="MODEL", help="Move to this GPU, such as h100.")
-@click.option("--fix", multiple=True, metavar="RULE", help="Apply this rule's fixes.")
-@forms.option("text", "json")
-@options.file
-@options.opening
 @limited
+@options.opening
 def whatif(
-    path: str,
-    speed_up: tuple[str, ...],
-    remove: tuple[str, ...],
-    fuse: tuple[str, ...],
-    hide_input: bool,
-    no_launch_overhead: bool,
-    no_syncs: bool,
-    even_ranks: bool,
-    network: float | None,
-    gpu: str | None,
-    fix: tuple[str, ...],
-    form: str | None,
-    file: Path | None,
+    path: options.Input,
+    speed_up: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WORK=FACTOR", help="Make it this many times as fast: 'aten::mm=2'."),
+    ] = None,
+    remove: Annotated[list[str] | None, typer.Option(metavar="WORK", help="Leave it out.")] = None,
+    fuse: Annotated[
+        list[str] | None, typer.Option(metavar="WORK", help="Fuse its light operators.")
+    ] = None,
+    hide_input: Annotated[
+        bool, typer.Option("--hide-input", help="Batches are always ready.")
+    ] = False,
+    no_launch_overhead: Annotated[
+        bool, typer.Option("--no-launch-overhead", help="Work is issued in bulk, as by a graph.")
+    ] = False,
+    no_syncs: Annotated[
+        bool, typer.Option("--no-syncs", help="No sync or copy blocks the host.")
+    ] = False,
+    even_ranks: Annotated[
+        bool, typer.Option("--even-ranks", help="No rank has more to do than the median one.")
+    ] = False,
+    network: Annotated[
+        float | None, typer.Option(metavar="FACTOR", help="Transfers are this many times as fast.")
+    ] = None,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Move to this GPU, such as h100.")
+    ] = None,
+    fix: Annotated[
+        list[str] | None, typer.Option(metavar="RULE", help="Apply this rule's fixes.")
+    ] = None,
+    form: forms.OfPlain = None,
+    file: options.File = None,
     **opening: Any,
 ) -> None:
     """Predict the step after some changes, which combine.
@@ -56,19 +53,19 @@ def whatif(
     with * and ? as wildcards. Or it is `where` and an SQL predicate on `ops` and `device_events`.
     """
     protect(path, file)
-    factors = dict(map(_with_factor, speed_up))
+    factors = dict(map(_with_factor, speed_up or ()))
     with output.destination(file) as out, open_run(path, **opening) as opened:
         prediction = opened.whatif(
             speed_up=factors,
-            remove=remove,
-            fuse=fuse,
+            remove=remove or (),
+            fuse=fuse or (),
             hide_input=hide_input,
             no_launch_overhead=no_launch_overhead,
             no_syncs=no_syncs,
             even_ranks=even_ranks,
             network=network,
             gpu=gpu,
-            fix=fix,
+            fix=fix or (),
         )
         forms.write_plain(prediction, form, file, out)
     output.warn(prediction.warnings)

@@ -1,10 +1,10 @@
 """`--redact`, by searching the bytes of everything that it writes."""
 
 import pytest
-from click.testing import CliRunner
 from page_programs import recording_of, training
 from simulator import Simulator
 from support import MS, SAMPLES, select
+from typer.testing import CliRunner
 
 import dltoolkit
 from dltoolkit.cli.commands import app
