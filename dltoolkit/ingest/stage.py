@@ -48,6 +48,8 @@ class Options:
 
     strict: bool = False
     trace_processor: str | None = None
+    step: str | None = None  # The name of what starts each step.
+    steps: int | None = None  # How many steps there are.
 
 
 @dataclass
