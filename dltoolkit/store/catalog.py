@@ -9,6 +9,7 @@ import pkgutil
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,7 +17,7 @@ import duckdb
 
 from dltoolkit.common.errors import QueryError, StoreError, TraceError, reason
 from dltoolkit.common.resources import Resources
-from dltoolkit.db import database
+from dltoolkit.db import database, parsing
 from dltoolkit.db.database import Row
 from dltoolkit.db.threads import SharedDatabase
 from dltoolkit.store import library
@@ -39,19 +40,6 @@ MEMORY_PER_STORED_BYTE = 20  # With this much room, several queries can run at o
 STEADY = """SEMI JOIN windows w ON w.role = 'steady' AND w.trace_id = x.trace_id
         AND w.rank IS NOT DISTINCT FROM x.rank AND w.step IS NOT DISTINCT FROM x.step"""
 
-_ALIAS = re.compile(r"\b(as|by)\s+(runs|findings)\b")  # As tables, these analyze each run.
-_FILE = re.compile(r"'[^'\n]*\.parquet'")  # In a store, it is below the folder `runs`.
-_LISTING = {"show", "information_schema", "duckdb_tables", "duckdb_views", "duckdb_columns"}
-
-
-def names_in(sql: str) -> set[str]:
-    """Every word of the SQL. A word that is no table costs nothing, so no parser is needed."""
-    return set(re.findall(r"\w+", _ALIAS.sub("", _FILE.sub("", sql.lower()))))
-
-
-def lists_tables(sql: str) -> bool:
-    return bool(names_in(sql) & _LISTING)
-
 
 def _no_fleet(db: database.Connection, name: str) -> str:
     return database.empty(FLEET_TABLES[name].types)
@@ -67,6 +55,8 @@ class Catalog:
         self.runs = runs
         self._analyses = analyses
         self._fleet = fleet
+        self._undefined = {*TABLES, *FLEET_TABLES, *library.paths(), *analyses}
+        self._parsed: dict[str, set[str]] = {}
         self._spill = tempfile.TemporaryDirectory(prefix="dltoolkit-")
         self._resources = Resources()
         self.db = database.connect(self._resources, Path(self._spill.name))
@@ -82,6 +72,23 @@ class Catalog:
             self.prepare(select)
             with self._shared_db.turn() as db:
                 return database.rows(db, select)
+
+    def rows_of(self, trace_id: str, select: str) -> list[Row]:
+        """The result of a SELECT in which the stored tables hold only this trace.
+
+        A filter on `trace_id` would open the files of all traces, and so be quadratic in a loop.
+        """
+        folder = self.shared(_folders)[trace_id]
+        with self.reading(), self._refusing_overflow():
+            named = self._names_in(select)
+            self._define(named - TABLES.keys())
+            own = ", ".join(
+                f"{name} AS NOT MATERIALIZED "
+                f"(FROM {database.read_parquet([folder / f'{name}.parquet'])})"
+                for name in sorted(named & TABLES.keys())
+            )
+            with self._shared_db.turn() as db:
+                return database.rows(db, f"WITH {own}" + re.sub(r"^\s*WITH\b", ",", f" {select}"))
 
     def scalar(self, select: str) -> Any:
         return next((value for row in self.rows(select) for value in row.values()), None)
@@ -119,36 +126,42 @@ class Catalog:
         return found
 
     def prepare(self, sql: str) -> None:
-        """Define the tables and queries that the SQL names."""
-        known = TABLES.keys() | FLEET_TABLES.keys() | library.paths().keys() | self._analyses.keys()
-        named = known & names_in(sql)
-        for name in sorted(named):
-            self._define(name)
-        if lists_tables(sql):
-            for name in sorted(known - named):
-                self._define(name)
+        """Define the tables, queries and macros that the SQL names."""
+        # Parsing takes as long as a small query, and most SQL has no word that is still undefined.
+        words = set(re.findall(r"\w+", sql.lower()))
+        if words & self._undefined or words & parsing.LISTING:
+            named = self._names_in(sql)
+            self._define(self._undefined if named & parsing.LISTING else named)
 
-    def _define(self, name: str) -> None:
-        self._shared_db.once(name, lambda: self._create(name))
+    def _names_in(self, sql: str) -> set[str]:
+        if sql not in self._parsed:
+            with self._shared_db.turn() as db:
+                self._parsed[sql] = parsing.names_in(db, sql)
+        return self._parsed[sql]
+
+    def _define(self, names: Iterable[str]) -> None:
+        for name in sorted(self._undefined.intersection(names)):
+            self._shared_db.once(name, partial(self._create, name))
+            self._undefined.discard(name)
 
     def _create(self, name: str) -> None:
         if name in self._analyses:
-            kind, select = "TABLE", self._compute(name, self._analyses[name])
+            definition = f"TABLE {name} AS {self._compute(name, self._analyses[name])}"
         elif name in FLEET_TABLES:
-            kind, select = "TABLE" if name == "runs" else "VIEW", self._fleet(self.db, name)
+            kind = "TABLE" if name == "runs" else "VIEW"
+            definition = f"{kind} {name} AS {self._fleet(self.db, name)}"
         elif name in TABLES:
             files = [path for run in self.runs for path in run.files(name)]
-            kind = "VIEW"
             select = f"FROM {database.read_parquet(files)}" if files else ""
-            select = select or database.empty(TABLES[name].types)
+            definition = f"VIEW {name} AS {select or database.empty(TABLES[name].types)}"
         else:
             query = library.load(name)
-            for needed in query.reads:
-                self._define(needed)
-            kind, select = "TABLE" if query.cached else "VIEW", query.select()
+            self._define(query.reads)
+            definition = query.definition
         with self._shared_db.turn() as db:
-            # An attempt that was interrupted may have got this far.
-            db.execute(f"CREATE OR REPLACE {kind} {name} AS {select}")
+            db.execute(
+                f"CREATE OR REPLACE {definition}"
+            )  # An interrupted attempt may have left it.
             if name in self._analyses:
                 db.execute(f"DROP TABLE IF EXISTS _{name}; DROP VIEW IF EXISTS _{name}_stream")
 
@@ -194,3 +207,7 @@ class Catalog:
                 where = self.runs[0].folder.parent if self.runs[1:] else self.runs[0].folder
                 hint = f"\nA file in {where} may be damaged. Remove its run, and ingest it again."
             raise QueryError(f"SQL failed. {str(error).strip()}{hint}") from error
+
+
+def _folders(catalog: Catalog) -> dict[str, Path]:
+    return {path.parent.name: path.parent for run in catalog.runs for path in run.files("traces")}

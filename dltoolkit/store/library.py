@@ -1,4 +1,4 @@
-"""The files of `queries/`: a TOML header in comments, then one SELECT."""
+"""The files of `queries/`: a TOML header in comments, then one SELECT or one macro."""
 
 import re
 import tomllib
@@ -37,6 +37,17 @@ class Query:
     def view(self) -> str:
         """Its name in SQL."""
         return self.name.rpartition("/")[2]
+
+    @property
+    def is_macro(self) -> bool:
+        return self.body.startswith("CREATE MACRO")
+
+    @property
+    def definition(self) -> str:
+        """What follows CREATE."""
+        if self.is_macro:
+            return self.body.removeprefix("CREATE")
+        return f"{'TABLE' if self.cached else 'VIEW'} {self.view} AS {self.select()}"
 
     def select(self, arguments: Mapping[str, object] | None = None) -> str:
         """The SELECT with each `$parameter` replaced by its argument or its default."""
@@ -92,10 +103,10 @@ def _parse(path: Path) -> Query:
     return Query(
         name=f"{path.parent.name}/{path.stem}",
         title=header["title"],
-        grain=header["grain"],
+        grain=header.get("grain", ""),
         reads=header["reads"],
         parameters={key: Parameter(**spec) for key, spec in header.get("params", {}).items()},
-        columns=header["columns"],
+        columns=header.get("columns", {}),
         cached=header.get("cached", False),
         internal=header.get("internal", False),
         empty=header.get("empty", ""),
@@ -108,4 +119,4 @@ def public_queries() -> list[Query]:
 
 
 def all_queries() -> list[Query]:
-    return [load(name) for name in paths()]
+    return [query for name in paths() if not (query := load(name)).is_macro]

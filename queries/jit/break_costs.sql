@@ -1,7 +1,7 @@
 -- title = "What each graph break costs a steady step, at most"
 -- grain = "one row per run, rank and place; one per region where the place is unknown"
 -- internal = true
--- reads = ["graph_breaks", "windows", "rank_pace", "step_budget", "working_devices"]
+-- reads = ["graph_breaks", "rank_pace", "step_budget", "working_devices", "same_run_rank", "steady"]
 -- [columns]
 -- run_id = "Run the row belongs to."
 -- rank = "Rank; NULL if unstated."
@@ -21,9 +21,7 @@ WITH costs AS (
         min(effect) AS effect, min(reason) AS reason, count(*) / p.steps AS passes_per_step,
         sum(host_ns) / p.steps AS between_ns, sum(unfused_ns) / p.lanes AS work_ns, p.mean_ns,
         bool_or(b.trace_id IN (SELECT trace_id FROM working_devices)) AS on_device
-    FROM graph_breaks b JOIN windows w ON w.trace_id = b.trace_id AND w.rank IS NOT DISTINCT FROM b.rank
-        AND w.step IS NOT DISTINCT FROM b.step AND w.role = 'steady'
-    JOIN rank_pace p USING (rank_id)
+    FROM steady(graph_breaks) b JOIN rank_pace p USING (rank_id)
     GROUP BY p.run_id, p.rank, source_file, source_line, source_function,
         if(source_file IS NULL, region, NULL), p.steps, p.lanes, p.mean_ns
 ), bounded AS (
@@ -31,7 +29,7 @@ WITH costs AS (
         least(between_ns, mean_ns - coalesce(b.per_step_ns, 0))::BIGINT AS host_ns,
         least(work_ns, mean_ns - host_ns)::BIGINT AS unfused_ns
     FROM costs c LEFT JOIN step_budget b
-        ON b.run_id = c.run_id AND b.rank IS NOT DISTINCT FROM c.rank AND b.cause = 'compute' AND on_device
+        ON same_run_rank(b, c) AND b.cause = 'compute' AND on_device
 )
 SELECT *, host_ns + unfused_ns AS saving_ns FROM bounded
 ORDER BY saving_ns DESC, run_id, rank, source_file, source_line, region;

@@ -1,6 +1,6 @@
 -- title = "Compiled functions, with how often and why each was compiled again"
 -- grain = "one row per run, rank and function"
--- reads = ["compilations", "traces", "steps", "windows"]
+-- reads = ["compilations", "traces", "steps", "windows", "same_rank"]
 -- [columns]
 -- run_id = "Run the row belongs to."
 -- rank = "Rank; NULL if unstated."
@@ -21,9 +21,9 @@ WITH located AS (
     LEFT JOIN (SELECT window_id, w.trace_id, w.rank, coalesce(s.start_ns, w.start_ns) AS start_ns,
             coalesce(s.dur_ns, w.dur_ns) AS dur_ns
         FROM windows w LEFT JOIN steps s
-            ON s.trace_id = w.trace_id AND s.rank IS NOT DISTINCT FROM w.rank AND s.step = w.step
+            ON same_rank(s, w) AND s.step = w.step
         WHERE role = 'steady') w
-        ON w.trace_id = c.trace_id AND w.rank IS NOT DISTINCT FROM c.rank
+        ON same_rank(w, c)
         AND c.start_ns + coalesce(c.dur_ns, 0) // 2 - w.start_ns BETWEEN 0 AND w.dur_ns - 1
     -- Each profiling cycle knows the compiles of those before it.
     QUALIFY c.version IS NULL OR row_number() OVER (PARTITION BY t.run_id, c.rank, function, region, version

@@ -1,6 +1,6 @@
 -- title = "Memory step by step"
 -- grain = "one row per device and step"
--- reads = ["allocations", "tensors", "steps"]
+-- reads = ["allocations", "tensors", "steps", "same_rank"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."
 -- rank = "Rank; NULL if unstated."
@@ -21,5 +21,5 @@ FROM (
     -- A step without events counts too. A recording's timed steps, which have none, do not.
     SELECT s.trace_id, s.rank, device, step, 0, NULL FROM steps s JOIN (
         SELECT DISTINCT trace_id, rank, device FROM allocations SEMI JOIN steps USING (trace_id, step)
-    ) a ON a.trace_id = s.trace_id AND a.rank IS NOT DISTINCT FROM s.rank)
+    ) a ON same_rank(a, s))
 WHERE step IS NOT NULL GROUP BY ALL ORDER BY trace_id, rank, device, step;

@@ -1,7 +1,7 @@
 -- title = "Memory that rises from step to step"
 -- grain = "one row per device and line that keeps it"
 -- internal = true
--- reads = ["memory_by_step", "tensors", "windows", "dataflow_nodes", "dataflow_uses"]
+-- reads = ["memory_by_step", "tensors", "windows", "dataflow_nodes", "dataflow_uses", "same_rank"]
 -- params.most = { default = 0.75, doc = "Share of the steps in which it must rise." }
 -- [columns]
 -- trace_id = "Trace the row belongs to."
@@ -25,7 +25,7 @@ WITH judged AS (
         SELECT trace_id, rank, device, step, net_bytes, min(step) OVER run AS first_step,
             max(step) OVER run AS last_step, count(DISTINCT step) OVER run - 1 AS steps
         FROM memory_by_step m WHERE NOT EXISTS (FROM windows w WHERE role = 'partial'
-            AND w.trace_id = m.trace_id AND w.rank IS NOT DISTINCT FROM m.rank AND w.step = m.step)
+            AND same_rank(w, m) AND w.step = m.step)
         WINDOW run AS (PARTITION BY trace_id, rank))
     WHERE step > first_step
 ), rising AS (
@@ -55,7 +55,7 @@ WITH judged AS (
             -- An old one of the same size went as it came: they take turns in a bounded history.
             AND (t.keeper IS NOT NULL OR NOT EXISTS (FROM tensors o WHERE o.origin = 'census'
                 AND o.trace_id = t.trace_id AND o.device = t.device AND o.bytes = t.bytes AND o.freed_step = last_step))
-    ) t ON t.trace_id = r.trace_id AND t.rank IS NOT DISTINCT FROM r.rank AND t.device = r.device
+    ) t ON same_rank(t, r) AND t.device = r.device
         AND step BETWEEN first_step AND last_step
     GROUP BY r.trace_id, r.rank, r.device, steps, net_bytes, source_file, source_line, source_function,
         source_exact, producer

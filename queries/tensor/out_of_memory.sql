@@ -1,6 +1,6 @@
 -- title = "Requests that an allocator refused, and what held the memory"
 -- grain = "one row per device, for its last failure"
--- reads = ["allocations", "tensors", "devices"]
+-- reads = ["allocations", "tensors", "devices", "same_rank"]
 -- params.places = { default = 3, doc = "Holders listed." }
 -- [columns]
 -- trace_id = "Trace the row belongs to."
@@ -30,7 +30,7 @@ WITH failed AS (
     SELECT f.trace_id, sequence, sum(t.bytes)::BIGINT AS bytes, count(*) AS tensors,
         if(count(role) = count(*) AND min(role) = max(role), min(role), NULL) AS role, producer, t.source_file AS file, t.source_line AS line
     FROM failed f JOIN tensors t
-        ON t.trace_id = f.trace_id AND t.rank IS NOT DISTINCT FROM f.rank AND t.device = f.device
+        ON same_rank(t, f) AND t.device = f.device
     WHERE origin = 'allocation' AND t.tensor_id < sequence AND (outlives OR freed_ns > ts_ns)
     GROUP BY f.trace_id, sequence, producer, file, line
 ), holding AS (
@@ -41,7 +41,7 @@ WITH failed AS (
 )
 SELECT f.trace_id, rank, f.device, failures, ts_ns, step, bytes AS requested_bytes, allocated_bytes, reserved_bytes,
     try_cast(properties ->> 'totalGlobalMem' AS BIGINT) AS capacity_bytes,
-    EXISTS (FROM allocations a WHERE a.trace_id = f.trace_id AND a.rank IS NOT DISTINCT FROM f.rank
+    EXISTS (FROM allocations a WHERE same_rank(a, f)
         AND a.device = f.device AND a.kind = 'allocation' AND a.sequence > f.sequence) AS went_on,
     top_op, module, source_file, source_line, source_function, source_exact,
     allocated_bytes - coalesce(held_bytes, 0) AS earlier_bytes, coalesce(holders, []) AS holders

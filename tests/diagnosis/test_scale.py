@@ -12,8 +12,7 @@ from dltoolkit.analyses import all_analyses
 from dltoolkit.analyses.algebra import nodes
 from dltoolkit.common.wording import ranges
 from dltoolkit.diagnosis import measured_run
-from dltoolkit.store.analysis import rows_of
-from dltoolkit.store.catalog import Catalog, names_in
+from dltoolkit.store.catalog import Catalog
 from dltoolkit.store.layout import read_runs
 
 
@@ -53,12 +52,7 @@ def test_a_query_on_one_trace_sees_no_other(catalog):
         "SELECT list(DISTINCT o.rank) AS ranks, count(*) AS n FROM ops o JOIN steps USING (step)"
     )
     for sql in (count, f"\nWITH counted AS ({count}) FROM counted"):
-        assert rows_of(catalog, traces[1]["trace_id"], sql) == [{"ranks": [1], "n": 20}]
-
-
-def test_the_folders_of_a_file_name_no_table():
-    """`runs` would analyze each run of a store."""
-    assert {"runs", "ops"} & names_in("FROM 'store/runs/a.parquet' JOIN ops") == {"ops"}
+        assert catalog.rows_of(traces[1]["trace_id"], sql) == [{"ranks": [1], "n": 20}]
 
 
 def test_the_cheapest_sites_are_summed_without_their_names(catalog, monkeypatch):

@@ -8,10 +8,13 @@ from support import US, event, kernel, launch, write_trace
 
 import dltoolkit
 from dltoolkit.analyses import all_analyses
-from dltoolkit.db.database import literal
+from dltoolkit.db.parsing import names_in
 from dltoolkit.store import library
 from dltoolkit.store.catalog import Catalog
 from dltoolkit.store.schema import TABLES
+from dltoolkit.store.schema.fleet import FLEET_TABLES
+
+KNOWN = {*TABLES, *FLEET_TABLES, *library.paths(), *all_analyses()}
 
 
 @pytest.fixture(scope="module")
@@ -22,14 +25,34 @@ def empty():
 
 @pytest.mark.parametrize("query", library.all_queries(), ids=lambda query: query.name)
 def test_a_query_runs_on_empty_tables_and_matches_its_header(empty, query):
-    tree = empty.db.sql(f"SELECT json_serialize_sql({literal(query.select())})").fetchall()[0][0]
-    named = set(re.findall(r'"table_name":"(\w+)"', tree))
-    assert named - set(re.findall(r'"key":"(\w+)"', tree)) == set(query.reads), "Correct `reads`"
-    empty.prepare(query.view)
+    assert names_in(empty.db, query.select()) & KNOWN == set(query.reads), "Correct `reads`"
+    assert query.grain
+    empty.prepare(f"FROM {query.view}")
     result = empty.db.table(query.view)
     assert result.columns == list(query.columns or TABLES[query.reads[0]].columns)
     assert result.fetchall() == []
     assert set(query.parameters) == set(re.findall(r"\$([a-z_]+)", query.body))
+
+
+@pytest.mark.parametrize(
+    ("sql", "named"),
+    [
+        ("SELECT count(*) AS runs, 'findings' FROM ops -- kernels", "ops"),
+        ("FROM 'store/runs/a.parquet' JOIN main.\"Ops\" USING (steps)", "ops"),
+        ("WITH runs AS (FROM ops), steps AS (FROM runs, steps) FROM steps", "ops steps"),
+        ("FROM (WITH runs AS (FROM ops) FROM runs), runs", "ops runs"),
+        ("WITH RECURSIVE runs AS (FROM ops UNION FROM runs) FROM runs", "ops"),
+        ("FROM steady(kernels) a JOIN ops b ON same_rank(a, b)", "steady kernels ops same_rank"),
+        ("FROM query_table('ops'), query('SELECT runs FROM steps')", "ops steps"),
+        ("DESCRIBE ops; SUMMARIZE steps", "ops steps"),
+        ("COPY (SELECT 'é', 1 AS runs FROM ops ORDER BY runs) TO 'runs/a.csv'", "ops"),
+        ("PRAGMA table_info('ops')", "ops"),
+        ("SELEC * FROM runs", ""),
+    ],
+)
+def test_only_the_tables_that_sql_reads_are_defined(empty, sql, named):
+    """It matters because `runs` and `findings` analyze each run of a store."""
+    assert names_in(empty.db, sql) & KNOWN == set(named.split())
 
 
 @pytest.mark.parametrize("name", all_analyses())
@@ -39,7 +62,7 @@ def test_an_analysis_runs_on_empty_tables(empty, name):
 
 @pytest.mark.parametrize(
     ("text", "fault"),
-    [('-- title = "T"\nSELECT 1', "is wrong"), ('-- title = "T"\n\nSELECT 1', "lacks 'grain'")],
+    [('-- title = "T"\nSELECT 1', "is wrong"), ('-- title = "T"\n\nSELECT 1', "lacks 'reads'")],
 )
 def test_a_faulty_header_is_named(tmp_path, monkeypatch, text, fault):
     (path := tmp_path / "mine.sql").write_text(text)

@@ -8,7 +8,7 @@ from typing import Any
 from dltoolkit.analyses.algebra.views import View
 from dltoolkit.common.places import Source, source_of
 from dltoolkit.db.database import Row, literal
-from dltoolkit.store.analysis import Tables, rows_of
+from dltoolkit.store.analysis import Tables
 
 MAX_NODES = 60_000
 
@@ -62,7 +62,7 @@ def _wanted(part: Row, opened: frozenset[str]) -> str:
 def left_out(tables: Tables, opened: frozenset[str]) -> int:
     """How many nodes `load` has no room for, on the rank with most."""
     counts = (
-        rows_of(tables, part["trace_id"], f"SELECT count(*) AS n FROM ({_wanted(part, opened)})")
+        tables.rows_of(part["trace_id"], f"SELECT count(*) AS n FROM ({_wanted(part, opened)})")
         for part in parts(tables)
         if part["nodes"] > MAX_NODES
     )
@@ -73,7 +73,7 @@ def load(tables: Tables, part: Row, opened: frozenset[str]) -> list[Node]:
     """The top-level nodes. Of PyTorch's, only those named in `opened` have their children."""
     chosen = f"{_wanted(part, opened)} ORDER BY node_id LIMIT {MAX_NODES}"
     nodes: dict[int, Node] = {}
-    for row in rows_of(tables, part["trace_id"], chosen):
+    for row in tables.rows_of(part["trace_id"], chosen):
         parent = nodes.get(row["parent_id"])
         if parent or row["top_level"]:
             node = nodes[row["node_id"]] = Node(row, row["name"], parent)
@@ -85,8 +85,7 @@ def load(tables: Tables, part: Row, opened: frozenset[str]) -> list[Node]:
     # What is read beyond the limit, or is still alive after the next step, is in use.
     nodes[-1] = Node(dict.fromkeys(nodes[last_id].row), "result", None)
     conjugates = [-1, *(n for n, node in nodes.items() if node.name in CONJUGATES)]
-    for use in rows_of(
-        tables,
+    for use in tables.rows_of(
         part["trace_id"],
         f"""WITH loaded AS (
             FROM dataflow_uses WHERE node_id IN (SELECT unnest({literal(list(nodes))})))

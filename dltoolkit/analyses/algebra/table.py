@@ -22,7 +22,7 @@ from dltoolkit.analyses.algebra.rewrite import KEPT, Rewrite, arithmetic
 from dltoolkit.analyses.algebra.views import View
 from dltoolkit.common.places import Source
 from dltoolkit.db.database import Row, literal
-from dltoolkit.store.analysis import Tables, rows_of
+from dltoolkit.store.analysis import Tables
 from dltoolkit.store.schema.columns import SOURCE
 
 _PATTERNS = (chains, factoring, expanding, halves, partial, repeats)
@@ -149,7 +149,7 @@ def _legend(rewrite: Rewrite) -> str:
 
 def _lines(tables: Tables, trace_id: str) -> Callable[[Source], str | None]:
     select = "SELECT metadata -> '$.recording.lines' AS lines FROM traces"
-    files = json.loads(rows_of(tables, trace_id, select)[0]["lines"] or "{}")
+    files = json.loads(tables.rows_of(trace_id, select)[0]["lines"] or "{}")
 
     def text(source: Source) -> str | None:
         lines = files.get(source.file) if isinstance(files, dict) else None
@@ -164,8 +164,7 @@ def _runs_per_step(tables: Tables, part: Row) -> dict[int, float]:
     side, each counts only for its share of the time in which any was running."""
     trace, rank = literal(part["trace_id"]), literal(part["rank"])
     mine = f"trace_id = {trace} AND rank IS NOT DISTINCT FROM {rank}"
-    rows = rows_of(
-        tables,
+    rows = tables.rows_of(
         part["trace_id"],
         f"""WITH steady AS (FROM windows WHERE {mine} AND role = 'steady'), calls AS (
             SELECT node_id, time_ns, name, e.start_ns, e.dur_ns

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dltoolkit.analyses.movement.case import Call, Case
 from dltoolkit.common.places import Source, source_of
-from dltoolkit.store.analysis import Tables, rows_of
+from dltoolkit.store.analysis import Tables
 
 Value = tuple[int, int]  # A storage and its version.
 
@@ -125,7 +125,7 @@ class TensorGraph:
 
 
 def load(tables: Tables, trace_id: str) -> TensorGraph:
-    rows = rows_of(tables, trace_id, _NODES)
+    rows = tables.rows_of(trace_id, _NODES)
     graph = TensorGraph(trace_id, rows[0]["rank"])
     for row in rows:
         graph.nodes[row["node_id"]] = Node(
@@ -142,7 +142,7 @@ def load(tables: Tables, trace_id: str) -> TensorGraph:
             row["backward"] or [],
             row["exponent"],
         )
-    for row in rows_of(tables, trace_id, _USES):
+    for row in tables.rows_of(trace_id, _USES):
         node_id, writes, *columns = row.values()
         node, use = graph.nodes[node_id], Use(*columns)
         graph.last_version[use.storage] = max(use.version, graph.last_version.get(use.storage, 0))

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dltoolkit.analyses.movement.case import Call, Case
 from dltoolkit.common.places import Source, source_of
 from dltoolkit.db.database import Row, literal
-from dltoolkit.store.analysis import Tables, rows_of
+from dltoolkit.store.analysis import Tables
 
 MIN_LENGTH = 3
 MAX_CALLS = 100_000
@@ -57,7 +57,7 @@ def find(tables: Tables, trace_id: str) -> Iterator[Case]:
     def key(row: Row) -> tuple[object, ...]:
         return row["trace_id"], row["rank"], row["step"], row["alone"] and bool(row["writes"])
 
-    for (*_, alone), calls in itertools.groupby(rows_of(tables, trace_id, _CALLS), key):
+    for (*_, alone), calls in itertools.groupby(tables.rows_of(trace_id, _CALLS), key):
         if alone and len(row := list(calls)) >= MIN_LENGTH:
             yield _case(row)
 

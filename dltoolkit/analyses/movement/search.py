@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dltoolkit.analyses.movement import timeline
 from dltoolkit.analyses.movement.case import Case
 from dltoolkit.db.database import Row
-from dltoolkit.store.analysis import Tables, rows_of
+from dltoolkit.store.analysis import Tables
 
 _EVIDENCE = f"""
 SELECT * FROM ({timeline.ANY}), (
@@ -48,7 +48,7 @@ def _in_graph(tables: Tables, trace_id: str) -> list[Case]:
     from dltoolkit.analyses.movement.graph import load
 
     graph = load(tables, trace_id)
-    freed = {row["storage_id"]: row["freed_step"] for row in rows_of(tables, trace_id, _FREED)}
+    freed = {row["storage_id"]: row["freed_step"] for row in tables.rows_of(trace_id, _FREED)}
     removed = list(unused.find(graph, freed))
     taken = _calls(removed)
     removed += (case for case in conversions.find(graph) if taken.isdisjoint(_calls([case])))
