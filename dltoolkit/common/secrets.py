@@ -1,0 +1,153 @@
+"""Mask credentials in source text, command lines and the arguments of events.
+
+A credential is known by its issuer's prefix, by the name that it is given, or as a string literal
+that looks random. Language models have tokens and JAX has keys: those are left alone.
+"""
+
+import functools
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+MASK = "***"
+
+_NAMES = (
+    r"pass(?:word|wd|phrase)|secret|credential|token|authorization|cookie|webhook|"
+    r"(?:api|access|account|private|secret|license|subscription|ssh|wandb|openai|comet)[_. -]?key"
+)
+_SHORT_NAMES = r"pwd|pw|pass|auth|pat|sig"  # Only as whole words.
+_ISSUED = (
+    r"(?:hf_|api_org_|gh[pousr]_|npm_|gsk_|r8_|dapi)[A-Za-z0-9]{20,}|"
+    r"(?:sk-|[sr]k_live_|github_pat_|glpat-|xox[a-z]-|wandb_v1_|nvapi-|pypi-|AIza|ya29\.)"
+    r"[A-Za-z0-9_-]{20,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{10,}(?:\.[\w-]+){2}"
+)
+_OPAQUE = r"[A-Za-z0-9+/=_-]{20,}"
+_HINTS = (
+    rf"{_NAMES}|{_ISSUED}|(?:\b|_)(?:{_SHORT_NAMES})\b|bearer |basic |login\(|://[^/ ]*@|"
+    r"hooks\.slack|curl "
+)
+# JSON text that `mask_json` could change matches this. DuckDB and Polars read the pattern too.
+SUSPECT_JSON = rf"""(?i){_HINTS}|(?:\\"|'){_OPAQUE}"""
+
+# What a tokenizer or a profiler calls a token, and names that only say where a credential is.
+_HARMLESS_NAME = (
+    r"(?:^|_)(?:pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|next|last|first|new|image|per)"
+    r"_token$|_(?:file|path|dir|name|ids?|type|len|length|size|count|index|pattern|env|var)$"
+)
+_LITERAL = r"""[rbfu]{0,2}(?P<quote>"{3}|'{3}|["'])(?P<value>(?:\\.|(?!(?P=quote)).)*)"""
+_NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
+
+
+def mask(text: str) -> str:
+    """The text with `***` in place of each credential. Mask a line before cutting it short."""
+    if _compiled(rf"""(?i){_HINTS}|["']{_OPAQUE}""").search(text):
+        for pattern, is_secret in _RULES:
+            found = [m.span("value") for m in _compiled(pattern).finditer(text) if is_secret(m)]
+            text = _without(text, found)
+    return text
+
+
+def mask_value(value: Any, name: str = "") -> Any:
+    """A copy of a JSON value, masked at any depth. `name` is the key that it stands under."""
+    if isinstance(value, str):
+        return MASK if _is_named_secret(name, value) else mask(value)
+    if isinstance(value, dict):
+        inherited = name if names_a_secret(name) else ""
+        return {key: mask_value(item, inherited or str(key)) for key, item in value.items()}
+    if isinstance(value, list):  # It may be a command line, where an option names what follows.
+        options = [v if isinstance(v, str) and v[:1] == "-" else name for v in (name, *value)]
+        return [mask_value(item, option) for item, option in zip(value, options, strict=False)]
+    return value
+
+
+def mask_json(text: str) -> str:
+    """JSON stays JSON, and is the same text if it holds no credential. Other text is masked too."""
+    if text.lstrip()[:1] not in ("{", "["):
+        return mask(text)
+    if not _compiled(SUSPECT_JSON).search(text):
+        return text
+    try:
+        value = json.loads(text)
+        masked = mask_value(value)
+    except (ValueError, RecursionError):
+        return mask(text)
+    return text if masked == value else json.dumps(masked, separators=(",", ":"))
+
+
+@functools.lru_cache(1 << 12)
+def names_a_secret(name: str) -> bool:
+    """Whether a variable, key or option of this name holds a credential."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[. -]", "_", name).lower()
+    named = rf"(?:{_NAMES})(?:(?<!token)s)?(?:\d*$|(?<!token)_)|(?:^|_)(?:{_SHORT_NAMES})$"
+    if "=" in name or not re.search(named, words) or re.search(_HARMLESS_NAME, words):
+        return False
+    # A compiler has passes, a function has a signature, and the shell's PWD is a folder.
+    ambiguous = re.search(r"(?:^|_)(?:pass|sig|pat)$", words) or name in ("PWD", "OLDPWD")
+    return not ambiguous or bool(re.search(r"(?:db|user|smtp|git|github|gitlab)_", words))
+
+
+def _is_named_secret(name: str, value: str) -> bool:
+    return names_a_secret(name) and bool(value) and not re.fullmatch(r"<.*>|\[.*\]|\{\w+\}", value)
+
+
+def _looks_random(text: str) -> bool:
+    """A name is made of words, so its kinds of characters seldom alternate."""
+    if re.fullmatch(r"[0-9a-fA-F-]{32,}", text):
+        return bool(re.search("[0-9]", text) and re.search("[a-fA-F]", text))
+    longest = max(re.split("[_-]", text), key=len)
+    runs = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+", longest)
+    return len(longest) >= 16 and len(runs) * 3 > len(longest)
+
+
+def _without(text: str, spans: list[tuple[int, int]]) -> str:
+    pieces, done = [], 0
+    for start, end in spans:
+        if start >= done:
+            pieces += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
+
+
+def _by_name(match: re.Match[str]) -> bool:
+    return _is_named_secret(match["name"], match["value"])
+
+
+def _by_setting(match: re.Match[str]) -> bool:
+    """`token=other` may be Python that passes a variable, and `token: str` gives a type."""
+    if match["value"] in ("str", "bytes", "int", "None", "True", "False"):
+        return False
+    plain = match["name"].islower() and re.fullmatch(r"[A-Za-z_.]+|\d{1,6}", match["value"])
+    return _by_name(match) and not (plain and "pass" not in match["name"])
+
+
+_compiled = functools.cache(re.compile)  # Most programs never need the rules.
+
+# Each pattern's group `value` is masked if the test holds. The value after a name is only looked
+# ahead at, since a harmless one may itself hold a name and a credential.
+_RULES: list[tuple[str, Callable[[re.Match[str]], object]]] = [
+    (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(?P<value>.+?)(?=-----END|\Z)", bool),
+    (rf"(?<![A-Za-z0-9])(?P<value>{_ISSUED})", lambda m: re.search(r"[0-9A-Z]", m["value"][3:])),
+    (r"://[^/\s:@\"']*:(?P<value>[^/\s\"']+)@", bool),
+    (r"://(?P<value>[^/\s:@\"']{16,})@", bool),
+    (r"(?:hooks\.slack\.com/services|/api/webhooks)/(?P<value>[\w/-]+)", bool),
+    (r"(?i)[?&;](?:[\w-]*(?:key|sig|signature|token))=(?P<value>[^&;\s\"'{]+)", bool),
+    (r"\b(?:Bearer|Basic|Token) (?P<value>[\w.~+/=-]{8,})", lambda m: not m["value"].isalpha()),
+    (r"curl .*?(?:-u|--user) ?[^\s:]+:(?P<value>[^\s\"']+)", bool),
+    (
+        rf"(?:login|[aA]uth)(?:\(|=\()(?:key=|[\"'][^\"']*[\"'], ?)?{_LITERAL}(?=(?P=quote)\s*\))",
+        bool,
+    ),
+    # name = "value", name: str = "value", ["name"] = "value", "name": "value"
+    (rf"{_NAME}[\"']?\]?(?:\s*:\s*[\w| ]+?)?\s*(?:[:=!]?=|:)\s*(?={_LITERAL})", _by_name),
+    # getenv("NAME", "value"), ["--name", "value"], add_argument("--name", default="value")
+    (
+        rf"[\"'](?P<name>--[\w-]+|[A-Z][A-Z0-9_]+)[\"']"
+        rf"(?:,\s*|,[^\"']*default=|[)\]]\s+or\s+)(?![\"']-)(?={_LITERAL})",
+        _by_name,
+    ),
+    (rf"(?<![\w-])(?P<name>--[\w-]+) +(?={_LITERAL})", _by_name),
+    (r"(?<![\w-])(?P<name>--[\w-]+)[ =](?=(?P<value>[^\s\"'$<{-][^\s\"']*))", _by_name),
+    (rf"{_NAME}(?:=|: )(?=(?P<value>[^\s\"'$=,;&()\[\]{{}}]+)(?:[\s\"';&]|$))", _by_setting),
+    (rf"[\"'](?P<value>{_OPAQUE})(?=[\"']|$)", lambda m: _looks_random(m["value"])),
+]

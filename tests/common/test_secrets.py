@@ -1,0 +1,86 @@
+"""Credentials are masked, and code that only resembles them is not. Every token here is made up."""
+
+import json
+import re
+
+import duckdb
+import pytest
+
+from dltoolkit.common import secrets
+
+RANDOM = "q7Zt2LmX9vRb4KpW8sYd3NcF6hJg1TeU5a"
+HEX = "9f3a7c1e5b2d8046" * 2 + "a1b2c3d4"
+
+# What stands between « and » is the credential.
+LEAKS = [
+    f'model = load("org/name", token="«hf_{RANDOM}»")',
+    f"x = f(y)  # was «hf_{RANDOM}»",
+    f"client = Client(«sk-proj-{RANDOM}»)",
+    f'wandb.login(key="«{HEX}»")',
+    f'connect("«{RANDOM}»")',
+    f'connect("«{RANDOM[:24]}»',
+    "s3 = client('s3', aws_secret_access_key='«wJal/K7+bPx»', region='eu')",
+    "id «AKIAABCDEFGH23456789» used",
+    'API_KEY = "«tulip»"',
+    'password: str = "«two words»"',
+    'db_pass = """«tulip»"""',
+    'os.environ["HF_TOKEN"] = "«tulip»"',
+    'os.environ.setdefault("WANDB_API_KEY", "«tulip»")',
+    'key = os.getenv("MY_SECRET") or "«tulip»"',
+    'parser.add_argument("--api-key", type=str, default="«tulip»")',
+    'post(url, headers={"X-Api-Key": "«tulip»", "Accept": "json"})',
+    'get(url, headers={"Authorization": "«Bearer tulip»"})',
+    'get(url, auth=("ada", "«tulip»"))',
+    'log({"apiKey": "«tulip»"})',
+    'read("postgresql://ada:«tu@lip»@db.example/x")',
+    'read("https://store.example/x?sv=1&sig=«tulip%3D»&a=1")',
+    'connect("host=db user=ada password=«tulip»")',
+    'run(["train", "--token", "«tulip»", "--lr", "1"])',
+    "python train.py --hf-token «tulip» --lr 3",
+    "python train.py --password=«tulip»",
+    "HF_TOKEN=«tulip» python train.py",
+    "python train.py logger.api_key=«tulip42»",
+    "curl -u ada:«tulip» host",
+    "-----BEGIN RSA PRIVATE KEY-----«\nMIIE\n»-----END RSA PRIVATE KEY-----",
+]
+HARMLESS = [
+    'tokenizer = load("meta-llama/Llama-3.1-8B-Instruct", pad_token="[PAD]", token=token)',
+    'tok.eos_token = "end"; token = "<s>"; tokens = "a b c"; max_tokens=512',
+    "next_token = logits.argmax(-1); token=tokens[i]",
+    "key, sub = jax.random.split(key); rows.sort(key='loss')",
+    'token = os.environ["HF_TOKEN"]',
+    'login(token=os.getenv("HF_TOKEN"))',
+    'open(token_file="t.txt", tokenizer="bert-base-uncased", forward_pass="fused")',
+    'load("stabilityai/stable-diffusion-xl-base-1.0", "ResNet50_Weights_IMAGENET1K_V2")',
+    'getattr(m, "AutoModelForSequenceClassification")',
+    'run("sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x128x64")',
+    "python train.py --max-tokens 100 --tokenizer gpt2 sk-learn-compatible-estimator",
+    "ssh://git@example.org/a.git and tcp://node:29500",
+    f"## Call CompiledFxGraph {RANDOM.lower()} ##",
+    "def step(token: int, secret: str = None):",
+]
+
+
+@pytest.mark.parametrize("marked", LEAKS)
+def test_a_credential_is_masked_and_the_rest_stays(marked):
+    text, expected = re.sub("[«»]", "", marked), re.sub("(?s)«.*»", "***", marked)
+    assert secrets.mask(text) == expected
+    assert secrets.mask(expected) == expected
+    document = json.dumps({"lines": {"3": text}})
+    assert json.loads(secrets.mask_json(document)) == {"lines": {"3": expected}}
+    assert duckdb.execute(
+        "SELECT regexp_matches(?, ?)", [document, secrets.SUSPECT_JSON]
+    ).fetchone()[0]
+
+
+@pytest.mark.parametrize("text", HARMLESS)
+def test_ordinary_code_is_unchanged(text):
+    assert secrets.mask(text) == text
+
+
+def test_values_are_masked_by_their_key_or_option():
+    given = {"api_key": "a", "credentials": {"b": ["c"]}, "argv": ["x", "--token", "d", "e"]}
+    masked = {"api_key": "***", "credentials": {"b": ["***"]}, "argv": ["x", "--token", "***", "e"]}
+    kept = {"token": 7, "kernel_hash": RANDOM, "PWD": "/work", "pass": "fusion"}
+    assert secrets.mask_value(given | kept) == masked | kept
+    assert secrets.mask_json(text := json.dumps(kept, indent=1)) == text
