@@ -26,7 +26,7 @@ def _percentage(text: str) -> float:
 
 
 @limited
-@options.adding(strict=options.Strict, trace_processor=options.TraceProcessor)
+@options.comparing
 def diff(
     before: Annotated[str, typer.Argument(metavar="BEFORE", help=options.PATH_HELP)],
     after: Annotated[str, typer.Argument(metavar="AFTER", help="Likewise.")],

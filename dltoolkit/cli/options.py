@@ -38,6 +38,19 @@ Strict = Annotated[bool, typer.Option("--strict", help="Refuse a damaged file; d
 TraceProcessor = Annotated[
     str, typer.Option(metavar="BINARY", help="Read Perfetto files with this program.")
 ]
+Step = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME",
+        help="The annotation, function or operator that starts each step; * matches anything.",
+    ),
+]
+StepCount = Annotated[
+    int,
+    typer.Option(
+        min=1, metavar="N", help="How many times the loop ran, if the inferred steps are wrong."
+    ),
+]
 
 
 def adding(**annotations: Any) -> Callable[[Command], Command]:
@@ -65,8 +78,10 @@ def adding(**annotations: Any) -> Callable[[Command], Command]:
 
 # These have the names of the parameters of `dltoolkit.ingest_into` and `dltoolkit.open`.
 _READING = {"side_files": SideFiles, "strict": Strict, "trace_processor": TraceProcessor}
+_READING |= {"step": Step, "step_count": StepCount}
 reading = adding(**_READING)
 opening = adding(run=RunId, **_READING)
+comparing = adding(**{name: kind for name, kind in _READING.items() if name != "side_files"})
 
 
 def open_run(path: str, **options: Any) -> "dltoolkit.Run":
