@@ -33,9 +33,15 @@ class Run:
     """An opened run, or all the runs of a store. Made by `dltoolkit.open`."""
 
     def __init__(
-        self, label: str, runs: list[StoredRun], fleet: FleetTables, cleanup: contextlib.ExitStack
+        self,
+        label: str,
+        runs: list[StoredRun],
+        fleet: FleetTables,
+        cleanup: contextlib.ExitStack,
+        inputs: Sequence[PathLike] = (),
     ) -> None:
         self._label = label
+        self._inputs = [Path(path).absolute() for path in inputs]
         self._catalog = Catalog(runs, all_analyses(), fleet)
         self._cleanup = cleanup
         cleanup.callback(self._catalog.close)
