@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, BinaryIO, Self, cast
 
 from dltoolkit.analyses import all_analyses
 from dltoolkit.common.errors import QueryError, StoreError
-from dltoolkit.common.files import PathLike, replacing
-from dltoolkit.report import phrases
+from dltoolkit.common.files import PathLike
+from dltoolkit.report import outputs, phrases
 from dltoolkit.report.report import Report
 from dltoolkit.store import cache, library
 from dltoolkit.store.catalog import Catalog, FleetTables
@@ -41,7 +41,7 @@ class Run:
         inputs: Sequence[PathLike] = (),
     ) -> None:
         self._label = label
-        self._inputs = [Path(path).absolute() for path in inputs]
+        self._inputs = [Path(path).expanduser().absolute() for path in (label, *inputs)]
         self._catalog = Catalog(runs, all_analyses(), fleet)
         self._cleanup = cleanup
         cleanup.callback(self._catalog.close)
@@ -109,7 +109,7 @@ class Run:
 
         page = run_page(self._view(redact, source_root))
         if path is not None:
-            with replacing(Path(path).expanduser()) as file:
+            with outputs.writing(path, "html", self._inputs) as file:
                 file.write(page)
         return page
 
@@ -133,7 +133,7 @@ class Run:
             for where in occurrences(self._catalog, finding)
         ]
         redactor = self._redactor if redact else None
-        with replacing(Path(path).expanduser(), binary=True) as file, self._catalog.reading():
+        with outputs.writing(path, "pftrace", self._inputs) as file, self._catalog.reading():
             write_pftrace(self._catalog, cast(BinaryIO, file), steps, marks, redactor)
 
     def fleet(self) -> "FleetReport":

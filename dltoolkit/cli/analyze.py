@@ -7,7 +7,7 @@ import typer
 
 from dltoolkit.cli import forms, options, output
 from dltoolkit.cli.limits import limited
-from dltoolkit.cli.options import open_run, protect
+from dltoolkit.cli.options import open_run
 from dltoolkit.common.errors import StoreError
 
 
@@ -28,9 +28,7 @@ def analyze(
     from dltoolkit.report import text
 
     form, file, html = forms.choose(form, file, html)
-    protect(path, file)
-    protect(path, html)
-    with output.destination(file) as out, open_run(path, **opening) as opened:
+    with output.destination(file, form) as out, open_run(path, **opening) as opened:
         if len(opened.run_ids) != 1:
             if redact or source_root:
                 raise StoreError(f"{path}: --redact and --source-root need one run. Add --run.")

@@ -6,7 +6,7 @@ import typer
 
 from dltoolkit.cli import forms, options, output
 from dltoolkit.cli.limits import limited
-from dltoolkit.cli.options import open_run, protect
+from dltoolkit.cli.options import open_run
 
 
 @limited
@@ -16,6 +16,6 @@ def collocate(
     file: options.File = None,
 ) -> None:
     """Say which jobs can share a GPU, and how."""
-    protect(path, file)
-    with output.destination(file) as out, open_run(path) as opened:
-        forms.write_plain(opened.collocate(), form, file, out)
+    form = forms.plain(form, file)
+    with output.destination(file, form) as out, open_run(path) as opened:
+        forms.write(opened.collocate(), form, out)

@@ -1,6 +1,7 @@
 """The program and its list of commands."""
 
 import importlib
+import os
 from typing import Annotated, Any
 
 import typer
@@ -24,6 +25,8 @@ COMMANDS = (
     "collocate",
 )
 
+OUTPUT_OPTIONS = ("--output", "--html")
+_NAMING_INPUTS = ("PATH", "BEFORE", "AFTER", "STORE", "FILE", "BINARY")  # Metavars.
 # Everything after the script is the script's, even if it looks like one of our options.
 _RUN_A_SCRIPT = ("record",)
 
@@ -53,6 +56,21 @@ class _Command(TyperCommand):
         for parameter in self.get_params(ctx):
             values.convert_quickly(parameter)
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        """An output is judged before any work is done, and here, so that no command can forget."""
+        inputs, files = [], []
+        for parameter in self.params:
+            given, metavar = ctx.params[parameter.name], (parameter.metavar or "").strip("[]")
+            if given and metavar == "FILE" and parameter.opts[0] in OUTPUT_OPTIONS:
+                files.append(given.expanduser())
+            elif given and metavar in _NAMING_INPUTS:
+                inputs += map(os.path.expanduser, given if isinstance(given, list) else [given])
+        for file in files:
+            from dltoolkit.report import outputs
+
+            outputs.check(file, inputs)
+        return super().invoke(ctx)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", *(argument.metavar for argument in self._of_kind(ctx, "argument"))]

@@ -10,7 +10,7 @@ import typer
 import dltoolkit
 from dltoolkit.cli import forms, options, output
 from dltoolkit.cli.limits import limited
-from dltoolkit.cli.options import open_run, protect
+from dltoolkit.cli.options import open_run
 
 FAILED_GATE = 1
 
@@ -52,9 +52,6 @@ def diff(
 ) -> None:
     """Compare two runs: what changed, by how much, and why."""
     form, file, html = forms.choose(form, file, html)
-    for given in (before, after):
-        protect(given, file)
-        protect(given, html)
     with (
         open_run(before, run=before_run, **opening) as old,
         open_run(after, run=after_run, **opening) as new,
@@ -64,7 +61,7 @@ def diff(
         forms.write_page(comparison.to_html(), html)
     failed = fail_over is not None and comparison.slower_by_over(fail_over)
     # A reader that leaves early, as `head` does, must not turn a failed gate into success.
-    with contextlib.suppress(SystemExit), output.destination(file) as out:
+    with contextlib.suppress(SystemExit), output.destination(file, form) as out:
         forms.write(comparison, form, out)
     output.warn(comparison.warnings)
     grew = f"The step grew by {comparison.change_share:.1%}"

@@ -8,7 +8,7 @@ import typer
 
 from dltoolkit.cli import options, output
 from dltoolkit.cli.limits import limited
-from dltoolkit.cli.options import open_run, protect
+from dltoolkit.cli.options import open_run
 from dltoolkit.common.errors import QueryError
 
 MAX_STEPS = 1_000_000
@@ -27,7 +27,6 @@ def export(
 ) -> None:
     """Write one timeline of all ranks for the Perfetto viewer, with the findings marked."""
     numbers = None if steps is None else _step_numbers(steps)
-    protect(path, file)
     with open_run(path, **opening) as opened:
         opened.export(file, steps=numbers, redact=redact)
         output.warn(opened.warnings)

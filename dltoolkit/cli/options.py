@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 import dltoolkit
-from dltoolkit.common.errors import StoreError
 
 Command = Callable[..., None]
 
@@ -89,8 +87,7 @@ def open_run(path: str, **options: Any) -> "dltoolkit.Run":
 
 
 def protect(path: str, file: Path | None) -> None:
-    if file and os.path.isfile(path) and os.path.isfile(file) and file.samefile(path):
-        raise StoreError(f"{file}: is the trace itself. Give the output another name.")
+    """Every command's outputs are guarded as it is invoked."""
 
 
 def ending(file: Path | None) -> str:

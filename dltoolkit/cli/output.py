@@ -6,9 +6,8 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from dltoolkit.common.files import replacing
 from dltoolkit.common.terminal import MAX_WIDTH
 from dltoolkit.common.wording import printable
 
@@ -37,14 +36,19 @@ def wants_colour(file: IO[str]) -> bool:
 
 
 @contextlib.contextmanager
-def destination(path: Path | None) -> Iterator[IO[str]]:
-    """That file, or standard output."""
-    with contextlib.nullcontext(sys.stdout) if path is None else replacing(path) as file:
+def destination(path: Path | None, form: str = "text") -> Iterator[IO[Any]]:
+    """That file, if it may be written in this form; or standard output."""
+    with contextlib.ExitStack() as stack:
+        file: IO[Any] = sys.stdout
+        if path is not None:
+            from dltoolkit.report import outputs
+
+            file = stack.enter_context(outputs.writing(path, form))
         try:
             yield file
             file.flush()
         except BrokenPipeError:  # The reader has seen enough, as `head` does.
-            discard(sys.stdout)
+            discard(file)
             raise SystemExit(0) from None
 
 

@@ -14,7 +14,6 @@ import msgspec
 import dltoolkit
 from dltoolkit.cli import forms, output
 from dltoolkit.cli.options import ending
-from dltoolkit.common.files import replacing
 from dltoolkit.common.terminal import aligned, narrow
 from dltoolkit.common.wording import printable
 
@@ -37,14 +36,14 @@ def write(opened: "dltoolkit.Run", sql: str, form: str | None, file: Path | None
     """Whether there were rows."""
     from dltoolkit.api.run import unfetched
 
-    form = form or ending(file)
+    form = form or (ending(file) if ending(file) in ("json", "csv", "parquet") else "table")
     if file and form == "parquet":
-        with replacing(file, binary=True) as binary:
+        with output.destination(file, form) as binary:
             # Polars would turn a full disk into an error of its own.
             (frame := opened.sql(sql)).write_parquet(encoded := io.BytesIO())
             binary.write(encoded.getbuffer())
         return not frame.is_empty()
-    with output.destination(file) as out, unfetched(opened, sql) as relation:
+    with output.destination(file, form) as out, unfetched(opened, sql) as relation:
         writer = {"json": _json, "csv": _csv}.get(form, _table)
         return relation is not None and writer(relation, out)
 

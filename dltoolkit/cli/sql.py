@@ -7,7 +7,7 @@ import typer
 
 from dltoolkit.cli import options, output, rows
 from dltoolkit.cli.limits import limited
-from dltoolkit.cli.options import open_run, protect
+from dltoolkit.cli.options import open_run
 from dltoolkit.cli.prompt import prompt
 from dltoolkit.common.errors import QueryError
 
@@ -24,7 +24,6 @@ def sql(
     **opening: Any,
 ) -> None:
     """Run any DuckDB SQL over the tables and the queries."""
-    protect(path, file)
     with open_run(path, **opening) as opened:
         if statement is None and sys.stdin.isatty():
             output.warn(opened.warnings)

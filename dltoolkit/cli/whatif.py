@@ -6,7 +6,7 @@ import typer
 
 from dltoolkit.cli import forms, options, output
 from dltoolkit.cli.limits import limited
-from dltoolkit.cli.options import open_run, protect
+from dltoolkit.cli.options import open_run
 from dltoolkit.common.errors import QueryError
 
 
@@ -52,9 +52,9 @@ def whatif(
     WORK is the name of an operator, kernel, annotation, module, function or file, or FILE:LINE,
     with * and ? as wildcards. Or it is `where` and an SQL predicate on `ops` and `device_events`.
     """
-    protect(path, file)
     factors = dict(map(_with_factor, speed_up or ()))
-    with output.destination(file) as out, open_run(path, **opening) as opened:
+    form = forms.plain(form, file)
+    with output.destination(file, form) as out, open_run(path, **opening) as opened:
         prediction = opened.whatif(
             speed_up=factors,
             remove=remove or (),
@@ -67,7 +67,7 @@ def whatif(
             gpu=gpu,
             fix=fix or (),
         )
-        forms.write_plain(prediction, form, file, out)
+        forms.write(prediction, form, out)
     output.warn(prediction.warnings)
 
 

@@ -7,6 +7,7 @@ import contextlib
 import math
 import os
 import re
+import sys
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -58,6 +59,16 @@ def granted_memory() -> int | None:
             )
         limits.append(size)
     return min(limits, default=None)
+
+
+def address_space() -> int | None:
+    """The limit that `ulimit -v` sets, in bytes."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return None if limit == resource.RLIM_INFINITY else limit
 
 
 def parse_size(text: str) -> int:

@@ -104,7 +104,7 @@ REFUSALS = {
     "unknown rule": (["explain", "input-stal"], "Did you mean 'input-stall'"),
     "output": (["sql", SAMPLE, "SELECT 1", "-o", "photo.png/out"], "out: cannot be written"),
     "store": (["ingest", SAMPLE, "-o", "photo.png/out"], "out: cannot be written"),
-    "onto the input": (["export", "none.json", "-o", "none.json"], "is the trace itself"),
+    "onto the input": (["export", "none.json", "-o", "none.json"], "none.json: is an input"),
     "bad steps": (["export", SAMPLE, "-o", "out", "--steps", "9-3"], "numbers and ranges"),
     "unknown step": (["export", SAMPLE, "-o", "out", "--steps", "77"], "77"),
     "not a store": (["ingest", SAMPLE, "-o", "."], "is not a store"),

@@ -10,6 +10,7 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (
     BUILTIN_CLOCK_REALTIME,
 )
 
+from dltoolkit.common.files import EXPORT_MARK
 from dltoolkit.db.database import Row
 from dltoolkit.report.export.mark import Mark
 from dltoolkit.report.export.packets import Packets
@@ -65,6 +66,7 @@ def write_pftrace(
 def _describe(
     packets: Packets, traces: list[Row], ranks: set[int | None], devices: list[Row], shift_ns: int
 ) -> None:
+    packets.add().trace_attributes.attribute.add(key=EXPORT_MARK, long_value=1)
     if all(trace["base_ns"] is not None for trace in traces):
         clocks = packets.add().clock_snapshot.clocks
         clocks.add(clock_id=BUILTIN_CLOCK_BOOTTIME, timestamp=shift_ns)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from dltoolkit.common.errors import QueryError
-from dltoolkit.common.files import replacing
 from dltoolkit.common.wording import printable
+from dltoolkit.report import outputs
+from dltoolkit.report.page import drawing
 from dltoolkit.report.page.palette import INK, MUTED, RULE
 
 Spec = dict[str, Any]
@@ -48,18 +49,16 @@ class Chart:
         import vl_convert
 
         svg = self._repr_svg_()
-        with replacing(path, binary=True) as file:
+        with outputs.writing(path, ending[1:]) as file:
             if ending == ".svg":
-                file.write(svg.encode())
+                file.write(svg)
             elif ending == ".pdf":
                 file.write(vl_convert.svg_to_pdf(svg))
             else:
                 file.write(vl_convert.svg_to_png(svg, scale=3))
 
     def _repr_svg_(self) -> str:
-        import vl_convert
-
-        return vl_convert.vegalite_to_svg(json.dumps(self.to_dict()), allowed_base_urls=[])
+        return drawing.svg(json.dumps(self.to_dict()))
 
     def __repr__(self) -> str:
         return f"<dltoolkit.Chart {printable(self.title)}>"
