@@ -77,6 +77,7 @@ def test_the_commands_redact_all_that_they_write(tmp_path):
         result = CliRunner().invoke(app, [*map(str, (*command, file, trace)), "--redact"])
         assert result.exit_code == 0, result.output
         data = result.stdout_bytes + file.read_bytes()
+        file.unlink()
         assert b"model.py" in data
         assert not [word for word in PRIVATE if word.encode() in data]
 
