@@ -13,12 +13,14 @@ from dltoolkit.common.version import __version__
 if TYPE_CHECKING:
     from dltoolkit.api.batching import batch_into
     from dltoolkit.api.comparison import Comparison, diff
+    from dltoolkit.api.extending import Measurements, analysis, rule
     from dltoolkit.api.opening import ingest_into, open
     from dltoolkit.api.run import Run
     from dltoolkit.batch.engines.base import Slurm
     from dltoolkit.batch.result import BatchResult
     from dltoolkit.common.places import Source
     from dltoolkit.diagnosis.findings import Finding, Skipped
+    from dltoolkit.diagnosis.rules.base import MissingEvidenceError
     from dltoolkit.diagnosis.whatif.prediction import Prediction
     from dltoolkit.recording.context import Recording, record
     from dltoolkit.report.fleet.report import FleetReport
@@ -29,12 +31,14 @@ else:
     _MODULES = {
         "api.batching": ("batch_into",),
         "api.comparison": ("Comparison", "diff"),
+        "api.extending": ("Measurements", "analysis", "rule"),
         "api.opening": ("ingest_into", "open"),
         "api.run": ("Run",),
         "batch.engines.base": ("Slurm",),
         "batch.result": ("BatchResult",),
         "common.places": ("Source",),
         "diagnosis.findings": ("Finding", "Skipped"),
+        "diagnosis.rules.base": ("MissingEvidenceError",),
         "report.fleet.report": ("FleetReport",),
         "report.fleet.sharing": ("Collocation",),
         "report.page.chart": ("Chart",),
@@ -61,6 +65,8 @@ __all__ = [
     "DLToolkitError",
     "Finding",
     "FleetReport",
+    "Measurements",
+    "MissingEvidenceError",
     "Prediction",
     "QueryError",
     "Recording",
@@ -72,9 +78,11 @@ __all__ = [
     "StoreError",
     "TraceError",
     "__version__",
+    "analysis",
     "batch_into",
     "diff",
     "ingest_into",
     "open",
     "record",
+    "rule",
 ]

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self, cast
 
 from dltoolkit.analyses import all_analyses
+from dltoolkit.api import queries
+from dltoolkit.common import plugins
 from dltoolkit.common.errors import QueryError, StoreError
 from dltoolkit.common.files import PathLike
 from dltoolkit.report import outputs, phrases
 from dltoolkit.report.report import Report
-from dltoolkit.store import cache, library
+from dltoolkit.store import cache
 from dltoolkit.store.catalog import Catalog, FleetTables
 from dltoolkit.store.layout import StoredRun
 
@@ -63,9 +65,11 @@ class Run:
         with unfetched(self, sql) as relation:
             return pl.DataFrame() if relation is None else relation.pl()
 
-    def query(self, name: str, /, **parameters: object) -> "pl.DataFrame":
-        """The result of a query from the library, such as `device/time_by_kernel`."""
-        return self.sql(library.load(name).select(parameters))
+    def query(self, name: PathLike, /, **parameters: object) -> "pl.DataFrame":
+        """The result of a query or an analysis, such as `time_by_kernel`, or of a `.sql` file."""
+        found = queries.find(name)
+        with self._catalog.running(found, select := found.select(parameters)):
+            return self.sql(select)
 
     def analyze(self, *, redact: bool = False) -> Report:
         """The verdict and the findings. `redact` removes users, hosts, paths and source text."""
@@ -176,7 +180,8 @@ class Run:
     @cached_property
     def _report(self) -> Report:
         self._require_one("--run")
-        return cache.remember(self._catalog.runs[0], Report, self._new_report)
+        with plugins.using(self._catalog.plugins):
+            return cache.remember(self._catalog.runs[0], Report, self._new_report)
 
     def _new_report(self) -> Report:
         from dltoolkit.diagnosis.summary.build import summarize

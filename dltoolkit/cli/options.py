@@ -86,9 +86,5 @@ def open_run(path: str, **options: Any) -> "dltoolkit.Run":
     return dltoolkit.open(path, show_progress=True, **options)
 
 
-def protect(path: str, file: Path | None) -> None:
-    """Every command's outputs are guarded as it is invoked."""
-
-
 def ending(file: Path | None) -> str:
     return file.suffix.lower().removeprefix(".") if file else ""

@@ -33,7 +33,7 @@ def _names(db: Connection, node: Any, own: frozenset[str], in_arguments: bool) -
             case {"show_type": "SHOW_SPECIAL" | "SHOW_FROM"}:
                 yield "show"
             case {"table_name": name} if node.get("schema_name") or name.lower() not in own:
-                yield from (node.get("schema_name", name).lower(), name.lower())
+                yield from (str(node.get("schema_name", name)).lower(), name.lower())
             case {"function_name": "query", "arguments": [{"expression": {"literal": given}}]}:
                 yield from names_in(db, given.get("text", ""))
             case {"function_name": name}:

@@ -1,9 +1,11 @@
 """What an analysis is: a function from tables to a table, for what SQL expresses badly."""
 
-from collections.abc import Callable
+import pkgutil
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from dltoolkit.common.errors import QueryError
 from dltoolkit.db.database import Row
 from dltoolkit.store.schema import Table
 
@@ -31,9 +33,34 @@ class Tables(Protocol):
 class Analysis(Table):
     """A table that is computed when SQL first names it.
 
-    `builder` is `module:function`, imported only then. The function takes `Tables` and returns an
-    Arrow table, a list of rows, or a SELECT. Columns that it leaves out are NULL.
+    `builder` is a function, or `module:function`, which is imported only then. With `inputs`, a
+    SELECT for each of its parameters, it takes Polars frames and returns one. Without, it takes
+    `Tables` and returns an Arrow table, a list of rows or a SELECT, whose missing columns are NULL.
+    Nothing that `analyze` needs has `inputs`: importing Polars takes a tenth of a second.
     """
 
-    builder: str
+    builder: str | Callable[..., Any]
+    title: str = ""
+    inputs: Mapping[str, str] | None = None
     internal: bool = False  # As for a query.
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return pkgutil.resolve_name(self.builder) if isinstance(self.builder, str) else self.builder
+
+    def compute(self, tables: Tables) -> "pa.Table | list[Row] | str":
+        if self.inputs is None:
+            return self.function(tables)
+        import polars as pl
+
+        frames = {name: pl.DataFrame(tables.arrow(sql)) for name, sql in self.inputs.items()}
+        made = self.function(**frames)
+        if not isinstance(made, pl.DataFrame | pl.LazyFrame):
+            raise QueryError(f"The analysis must return a Polars frame, not {type(made).__name__}.")
+        made = made.lazy().collect()
+        if set(made.columns) != set(self.columns):
+            raise QueryError(
+                f"The analysis returned the columns {made.columns}, but its `columns` are "
+                f"{list(self.columns)}."
+            )
+        return made.to_arrow()

@@ -5,7 +5,6 @@ Views are defined when SQL first names them: defining all of them takes longer t
 
 import contextlib
 import os
-import pkgutil
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,14 +14,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
+from dltoolkit.common import plugins
 from dltoolkit.common.errors import QueryError, StoreError, TraceError, reason
+from dltoolkit.common.plugins import PluginError
 from dltoolkit.common.resources import Resources
 from dltoolkit.db import database, parsing
 from dltoolkit.db.database import Row
 from dltoolkit.db.threads import SharedDatabase
 from dltoolkit.store import library
 from dltoolkit.store.analysis import Analysis
+from dltoolkit.store.checks import check_plugins
 from dltoolkit.store.layout import StoredRun
+from dltoolkit.store.library import Query
 from dltoolkit.store.schema import TABLES
 from dltoolkit.store.schema.fleet import FLEET_TABLES
 
@@ -55,12 +58,18 @@ class Catalog:
         self.runs = runs
         self._analyses = analyses
         self._fleet = fleet
-        self._undefined = {*TABLES, *FLEET_TABLES, *library.paths(), *analyses}
+        self.plugins = plugins.current()  # An edit shows only in the next catalog.
+        added = library.of_plugins(self.plugins)
+        self._added = {query.view: query for query in added}
+        ours = {*TABLES, *FLEET_TABLES, *library.paths()}
+        self._undefined = {*ours, *analyses, *self._added}
         self._parsed: dict[str, set[str]] = {}
         self._spill = tempfile.TemporaryDirectory(prefix="dltoolkit-")
         self._resources = Resources()
         self.db = database.connect(self._resources, Path(self._spill.name))
         self._shared_db = SharedDatabase(self.db, self._resources.threads)
+        if self.plugins.files:
+            check_plugins(self.db, added, analyses, ours)
 
     def close(self) -> None:
         self.db.close()
@@ -145,37 +154,69 @@ class Catalog:
             self._undefined.discard(name)
 
     def _create(self, name: str) -> None:
+        """OR REPLACE, because an attempt that was interrupted may have got this far."""
         if name in self._analyses:
-            definition = f"TABLE {name} AS {self._compute(name, self._analyses[name])}"
+            with plugins.blaming(self._analyses[name].function):
+                self._compute(name, self._analyses[name])
         elif name in FLEET_TABLES:
+            with plugins.using(self.plugins):
+                select = self._fleet(self.db, name)
             kind = "TABLE" if name == "runs" else "VIEW"
-            definition = f"{kind} {name} AS {self._fleet(self.db, name)}"
+            self._execute(f"CREATE OR REPLACE {kind} {name} AS {select}")
         elif name in TABLES:
             files = [path for run in self.runs for path in run.files(name)]
             select = f"FROM {database.read_parquet(files)}" if files else ""
-            definition = f"VIEW {name} AS {select or database.empty(TABLES[name].types)}"
+            select = select or database.empty(TABLES[name].types)
+            self._execute(f"CREATE OR REPLACE VIEW {name} AS {select}")
+        elif query := self._added.get(name):
+            self._define(self._names_in(query.select()) - {name})
+            with self._blaming(query):
+                self._execute(query.definition)
         else:
-            query = library.load(name)
+            query = library.load(name, documented=False)
             self._define(query.reads)
-            definition = query.definition
-        with self._shared_db.turn() as db:
-            db.execute(
-                f"CREATE OR REPLACE {definition}"
-            )  # An interrupted attempt may have left it.
-            if name in self._analyses:
-                db.execute(f"DROP TABLE IF EXISTS _{name}; DROP VIEW IF EXISTS _{name}_stream")
+            self._execute(query.definition)
 
-    def _compute(self, name: str, analysis: Analysis) -> str:
-        made = pkgutil.resolve_name(analysis.builder)(self)
-        if isinstance(made, list):
-            return database.from_rows(made, analysis.types)
+    def _execute(self, statement: str) -> None:
+        with self._shared_db.turn() as db:
+            db.execute(statement)
+
+    def _compute(self, name: str, analysis: Analysis) -> None:
+        made = analysis.compute(self)
         if isinstance(made, str):
             self.prepare(made)
         with self._shared_db.turn() as db:
-            if not isinstance(made, str):
+            if isinstance(made, list):
+                select = database.from_rows(made, analysis.types)
+            elif isinstance(made, str):
+                select = database.conform(db, made, analysis.types)
+            else:
                 database.load_table(db, f"_{name}", made)
-                made = f"FROM _{name}"
-            return database.conform(db, made, analysis.types)
+                select = database.conform(db, f"FROM _{name}", analysis.types)
+            db.execute(f'CREATE OR REPLACE TABLE "{name}" AS {select}')
+            db.execute(f"DROP TABLE IF EXISTS _{name}; DROP VIEW IF EXISTS _{name}_stream")
+
+    @contextlib.contextmanager
+    def running(self, query: Query, select: str) -> Iterator[None]:
+        """If a user's query fails in the block, the error gets its file and line."""
+        try:
+            yield
+        except QueryError as error:
+            cause = error.__cause__
+            if not (query.path and type(error) is QueryError and isinstance(cause, duckdb.Error)):
+                raise
+            with self.reading(), self._blaming(query):
+                *others, last = self.db.extract_statements(select)
+                if not others and last.type == duckdb.StatementType.SELECT:
+                    self.db.execute(select)  # Only this way of running it tells the line.
+            raise PluginError(f"{query.path}: {str(cause).strip()}") from error
+
+    @contextlib.contextmanager
+    def _blaming(self, query: Query) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.ProgrammingError, duckdb.DataError) as error:
+            raise query.blamed(error) from error
 
     @contextlib.contextmanager
     def _refusing_overflow(self) -> Iterator[None]:

@@ -1,37 +1,51 @@
-"""The files of `queries/`: a TOML header in comments, then one SELECT or one macro."""
+"""Files of SQL: those of `queries/`, of plug-ins, and a user's own.
+
+A file has a TOML header in comments, then one SELECT or one macro. Only ours need the header.
+"""
 
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
-from dltoolkit.common.errors import QueryError, suggest
+import msgspec
+
+from dltoolkit.common import plugins
+from dltoolkit.common.errors import QueryError, reason
+from dltoolkit.common.plugins import PluginError, Plugins
 from dltoolkit.db.database import literal
 
 Value = int | float | str
 
+_COMMENTS = re.compile(r"(?:[ \t]*(?:--.*)?\n)*")
+_HEADER = re.compile(
+    r"^-- *(?:(?:title|grain|reads|cached|internal|empty|params\S*) *=|\[(?:columns|params)).*\n"
+    r"(?:--.*\n)*",
+    re.MULTILINE,
+)
+_MACRO = re.compile(r"\A(\s*)CREATE\s+(?:OR\s+REPLACE\s+)?MACRO\b", re.IGNORECASE)
 
-@dataclass(frozen=True)
-class Parameter:
+
+class Parameter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     default: Value
-    doc: str
+    doc: str = ""
 
 
-@dataclass(frozen=True)
-class Query:
-    name: str  # The path below `queries/`, such as `device/copies`.
-    title: str
-    grain: str
-    reads: list[str]
-    parameters: dict[str, Parameter]
-    columns: dict[str, str]
-    cached: bool  # Kept as a table once computed, because other queries read it repeatedly.
-    internal: bool  # A step towards other queries or a rule: not listed, and not promised.
-    empty: str  # What it can mean that there are no rows.
-    body: str
+class Query(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    name: str  # With its area, such as `device/copies`.
+    body: str  # Its lines are numbered as in the file.
+    path: Path | None = None  # Of a file that is not ours.
+    title: str = ""
+    grain: str = ""
+    reads: list[str] = []  # What the body names. It spares our own queries the parser.
+    parameters: dict[str, Parameter] = msgspec.field(default={}, name="params")
+    columns: dict[str, str] = {}
+    cached: bool = False  # Kept as a table once computed, because other queries read it repeatedly.
+    internal: bool = False  # A step towards other queries or a rule: not listed, and not promised.
+    empty: str = ""  # What it can mean that there are no rows.
 
     @property
     def view(self) -> str:
@@ -40,24 +54,25 @@ class Query:
 
     @property
     def is_macro(self) -> bool:
-        return self.body.startswith("CREATE MACRO")
+        return bool(_MACRO.match(self.body))
 
     @property
     def definition(self) -> str:
-        """What follows CREATE."""
+        """The statement that gives it its name in SQL."""
         if self.is_macro:
-            return self.body.removeprefix("CREATE")
-        return f"{'TABLE' if self.cached else 'VIEW'} {self.view} AS {self.select()}"
+            return _MACRO.sub(r"\1CREATE OR REPLACE MACRO", self.select())
+        kind = "TABLE" if self.cached else "VIEW"
+        return f'CREATE OR REPLACE {kind} "{self.view}" AS {self.select()}'
 
     def select(self, arguments: Mapping[str, object] | None = None) -> str:
         """The SELECT with each `$parameter` replaced by its argument or its default."""
-        values = {name: parameter.default for name, parameter in self.parameters.items()}
+        values = {name: literal(parameter.default) for name, parameter in self.parameters.items()}
         for name, value in (arguments or {}).items():
             if name not in values:
                 known = ", ".join(values) or "none"
                 raise QueryError(f"{self.name} has no parameter {name!r}. It has: {known}.")
-            values[name] = self._convert(name, value)
-        return re.sub(r"\$([a-z_]+)", lambda match: literal(values[match[1]]), self.body)
+            values[name] = literal(self._convert(name, value))
+        return re.sub(r"\$(\w+)", lambda match: values.get(match[1], match[0]), self.body)
 
     def _convert(self, name: str, value: object) -> Value:
         default = self.parameters[name].default
@@ -68,50 +83,63 @@ class Query:
         text = str(value).replace("_", "")
         return int(text) if text.lstrip("-").isdecimal() else float(text)
 
-
-def _folder() -> Path:
-    packaged = Path(str(resources.files("dltoolkit") / "_queries"))
-    # An editable install has no copy in the package.
-    return packaged if packaged.is_dir() else Path(__file__).parents[2] / "queries"
+    def blamed(self, error: Exception) -> PluginError:
+        """DuckDB's error, with the file and the line."""
+        line = re.search(r"^LINE (\d+):", str(error), re.MULTILINE)
+        first = self.body.removesuffix(self.body.lstrip()).count("\n") + 1
+        return PluginError(f"{self.path}:{line[1] if line else first}: {str(error).strip()}")
 
 
 @cache
 def paths() -> dict[str, Path]:
-    """Each query's file, by its name in SQL."""
-    return {path.stem: path for path in sorted(_folder().glob("*/*.sql"))}
+    """Each of our own files, by its name in SQL."""
+    folder = Path(str(resources.files("dltoolkit") / "_queries"))
+    if not folder.is_dir():  # An editable install has no copy in the package.
+        folder = Path(__file__).parents[2] / "queries"
+    return {path.stem: path for path in sorted(folder.glob("*/*.sql"))}
 
 
 @cache
-def load(name: str) -> Query:
-    """A query, by its full name or its name in SQL."""
-    path = paths().get(name.rpartition("/")[2])
-    if path is None or name not in (path.stem, f"{path.parent.name}/{path.stem}"):
-        hint = suggest(name.rpartition("/")[2], paths())
-        raise QueryError(f"There is no query {name!r}.{hint} See `dltoolkit query --list`.")
+def load(view: str, documented: bool = True) -> Query:
+    """One of ours. The meanings of its columns take most of the time, and may be left out."""
+    path = paths()[view]
+    text = path.read_text(encoding="utf-8")
+    if not documented:
+        text = re.sub(r"-- \[columns\]\n(?:--.*\n)*", "", text)
+    return _parse(path, text, name=f"{path.parent.name}/{view}")
+
+
+def read(path: Path, name: str) -> Query:
+    """A file that is not ours."""
     try:
-        return _parse(path)
-    except (tomllib.TOMLDecodeError, KeyError, TypeError) as error:
-        fault = f"lacks {error}" if isinstance(error, KeyError) else f"is wrong: {error}"
-        raise QueryError(
-            f"{path}: its header {fault}. It is TOML in comments, and ends with a blank line."
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise QueryError(f"{path}: cannot be read as UTF-8 text: {reason(error)}.") from error
+    query = _parse(path, f"{text}\n", name=name, path=path)
+    if not query.body.strip():
+        raise PluginError(f"{path}:1: holds no SQL.")
+    return query
+
+
+@cache
+def of_plugins(found: Plugins) -> list[Query]:
+    return [read(path, f"plugins/{path.stem}") for path in found.ending(".sql")]
+
+
+def _parse(path: Path, text: str, /, **known: Any) -> Query:
+    comments = _COMMENTS.match(text)[0]  # type: ignore[index]
+    body = "\n" * comments.count("\n") + text.removeprefix(comments).rstrip().removesuffix(";")
+    header = _HEADER.search(comments)
+    before = comments[: header.start()].count("\n") if header else 0
+    toml = "\n" * before + re.sub(r"(?m)^--", "  ", header[0] if header else "")
+    try:
+        return msgspec.convert(tomllib.loads(toml) | known | {"body": body}, Query)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        line = re.search(r"at line (\d+)", str(error))
+        raise PluginError(
+            f"{path}:{line[1] if line else before + 1}: its header is wrong: {error}. "
+            "It is TOML in comments, and ends with a blank line."
         ) from error
-
-
-def _parse(path: Path) -> Query:
-    comments, _, body = path.read_text(encoding="utf-8").partition("\n\n")
-    header = tomllib.loads("\n".join(line.removeprefix("--") for line in comments.splitlines()))
-    return Query(
-        name=f"{path.parent.name}/{path.stem}",
-        title=header["title"],
-        grain=header.get("grain", ""),
-        reads=header["reads"],
-        parameters={key: Parameter(**spec) for key, spec in header.get("params", {}).items()},
-        columns=header.get("columns", {}),
-        cached=header.get("cached", False),
-        internal=header.get("internal", False),
-        empty=header.get("empty", ""),
-        body=body.strip().removesuffix(";"),
-    )
 
 
 def public_queries() -> list[Query]:
@@ -119,4 +147,5 @@ def public_queries() -> list[Query]:
 
 
 def all_queries() -> list[Query]:
-    return [query for name in paths() if not (query := load(name)).is_macro]
+    found = [*map(load, paths()), *of_plugins(plugins.current())]
+    return [query for query in found if not query.is_macro]

@@ -26,7 +26,7 @@ def empty():
 @pytest.mark.parametrize("query", library.all_queries(), ids=lambda query: query.name)
 def test_a_query_runs_on_empty_tables_and_matches_its_header(empty, query):
     assert names_in(empty.db, query.select()) & KNOWN == set(query.reads), "Correct `reads`"
-    assert query.grain
+    assert query.title and query.grain
     empty.prepare(f"FROM {query.view}")
     result = empty.db.table(query.view)
     assert result.columns == list(query.columns or TABLES[query.reads[0]].columns)
@@ -58,17 +58,6 @@ def test_only_the_tables_that_sql_reads_are_defined(empty, sql, named):
 @pytest.mark.parametrize("name", all_analyses())
 def test_an_analysis_runs_on_empty_tables(empty, name):
     assert empty.rows(f"FROM {name}") == []
-
-
-@pytest.mark.parametrize(
-    ("text", "fault"),
-    [('-- title = "T"\nSELECT 1', "is wrong"), ('-- title = "T"\n\nSELECT 1', "lacks 'reads'")],
-)
-def test_a_faulty_header_is_named(tmp_path, monkeypatch, text, fault):
-    (path := tmp_path / "mine.sql").write_text(text)
-    monkeypatch.setattr(library, "paths", lambda: {"mine": path})
-    with pytest.raises(dltoolkit.QueryError, match=f"mine.sql: its header {fault}"):
-        library.load("mine")
 
 
 def test_names_are_unique():

@@ -19,7 +19,7 @@ SYNC, COPY, FREE, STREAM_WAIT, GRAPH, QUEUE, GATHER = range(7)
 DEVICE, STREAM, EVENT, ARRAY = range(4)  # What a sync is for.
 
 # Beside a device, a span has the cause that `idle_causes` would give it if the device waited.
-_IDLE = library.load("idle_causes").parameters
+_IDLE = library.load("idle_causes", documented=False).parameters
 _BESIDE_DEVICE = f"""(
 SELECT *, CASE WHEN activity = 'communication' THEN 'host-comm'
     WHEN activity NOT IN ('operator', 'python', 'runtime') THEN activity

@@ -1,25 +1,47 @@
 """Rules turn measurements into findings. A rule is one module here, found by its `@rule`."""
 
+import contextlib
 import importlib
 import pkgutil
 from dataclasses import replace
 from functools import cache, partial
 
+from dltoolkit.analyses import all_analyses
+from dltoolkit.common import plugins
 from dltoolkit.common.errors import QueryError, suggest
+from dltoolkit.common.plugins import PluginError, Plugins
 from dltoolkit.diagnosis.findings import Finding, Outlook, Skipped
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.rules.base import MissingEvidenceError, Rule
 from dltoolkit.diagnosis.rules.shared.gains import replayed
 from dltoolkit.diagnosis.rules.shared.overlap import told_once, without_moot
+from dltoolkit.store.catalog import Catalog
+
+
+def all_rules() -> dict[str, Rule]:
+    """Ours and those of plug-ins, by their ids."""
+    return _rules(plugins.current())
 
 
 @cache
-def all_rules() -> dict[str, Rule]:
+def _rules(added: Plugins) -> dict[str, Rule]:
     modules = (
         importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
     )
     found = (value for module in modules for value in vars(module).values())
-    return {value.id: value for value in found if isinstance(value, Rule)}
+    rules = {value.id: value for value in found if isinstance(value, Rule)}
+    for rule in plugins.declared(added, Rule):
+        if rules.setdefault(rule.id, rule) is not rule:
+            place = plugins.place(rule.judge)
+            raise PluginError(f"{place}: another rule has the id {rule.id!r}. Choose another.")
+    return rules
+
+
+def checked_plugins() -> Plugins:
+    """The current plug-ins, all loaded, so that a broken one stops a batch before it begins."""
+    with contextlib.closing(Catalog([], all_analyses())) as catalog:
+        _rules(catalog.plugins)
+    return catalog.plugins
 
 
 def get(rule_id: str) -> Rule:
@@ -33,20 +55,23 @@ def get(rule_id: str) -> Rule:
 def apply(run: MeasuredRun) -> tuple[list[Finding], list[Skipped], Outlook | None]:
     """The findings, largest saving first; the rules that lacked evidence; and all fixes' gain."""
     proposed, skipped = propose(run)
-    findings, outlook = replayed(run, proposed, partial(told_once, run, all_rules()))
+    findings, outlook = replayed(
+        run, proposed, partial(told_once, run, _rules(run.catalog.plugins))
+    )
     findings.sort(key=lambda f: (-(f.saving_ns or 0), -(f.saving_bytes or 0), f.rule))
     return findings, skipped, outlook
 
 
 def propose(run: MeasuredRun) -> tuple[list[Finding], list[Skipped]]:
     """Every rule's findings with its own estimates, and the rules that lacked evidence."""
-    said = run.catalog.each(partial(_judge, run), all_rules().values())
+    said = run.catalog.each(partial(_judge, run), _rules(run.catalog.plugins).values())
     findings = [finding for found in said if isinstance(found, list) for finding in found]
     return without_moot(findings), [rule for rule in said if isinstance(rule, Skipped)]
 
 
 def _judge(run: MeasuredRun, rule: Rule) -> list[Finding] | Skipped:
-    try:
-        return [replace(f, rule=rule.id, code=run.code_at(f.source)) for f in rule.judge(run)]
-    except MissingEvidenceError as missing:
-        return Skipped(rule.id, missing.reason, missing.how_to_record, rule.topic)
+    with plugins.blaming(rule.judge):
+        try:
+            return [replace(f, rule=rule.id, code=run.code_at(f.source)) for f in rule.judge(run)]
+        except MissingEvidenceError as missing:
+            return Skipped(rule.id, missing.reason, missing.how_to_record, rule.topic)

@@ -52,7 +52,7 @@ def with_remedy(finding: Finding, *remedy: Change, min_share: float = MIN_SHARE)
 
 
 class MissingEvidenceError(Exception):
-    """Raised by a rule that cannot tell."""
+    """Raised by a rule that cannot tell. The report then lists it as not checked."""
 
     def __init__(self, reason: str, how_to_record: str) -> None:
         super().__init__(reason)
