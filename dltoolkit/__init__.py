@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from dltoolkit.common.places import Source
     from dltoolkit.diagnosis.findings import Finding, Skipped
     from dltoolkit.diagnosis.rules.base import MissingEvidenceError
-    from dltoolkit.diagnosis.whatif.prediction import Prediction
     from dltoolkit.recording.context import Recording, record
     from dltoolkit.report.fleet.report import FleetReport
     from dltoolkit.report.fleet.sharing import Collocation
     from dltoolkit.report.page.chart import Chart
+    from dltoolkit.report.prediction import Prediction
     from dltoolkit.report.report import Report
 else:
     _MODULES = {
@@ -44,7 +44,7 @@ else:
         "report.page.chart": ("Chart",),
         "recording.context": ("Recording", "record"),
         "report.report": ("Report",),
-        "diagnosis.whatif.prediction": ("Prediction",),
+        "report.prediction": ("Prediction",),
     }
 
     def __getattr__(name):

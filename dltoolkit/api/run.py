@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     import duckdb
     import polars as pl
 
-    from dltoolkit.diagnosis.whatif.prediction import Prediction
     from dltoolkit.report.fleet.report import FleetReport
     from dltoolkit.report.fleet.sharing import Collocation
     from dltoolkit.report.page.chart import Chart
     from dltoolkit.report.page.view import View
+    from dltoolkit.report.prediction import Prediction
     from dltoolkit.report.redaction import Redactor
 
 MAX_LISTED = 20
@@ -92,11 +92,12 @@ class Run:
         """The step after these changes, which are the options of `dltoolkit whatif`."""
         from dltoolkit.diagnosis.whatif.predict import predict
         from dltoolkit.diagnosis.whatif.request import Request
+        from dltoolkit.report.prediction import Prediction
 
         self._require_one("--run")
         switches = (hide_input, no_launch_overhead, no_syncs, even_ranks)
         request = Request(speed_up or {}, remove, fuse, *switches, network, gpu, fix)
-        return predict(self._catalog, request)
+        return Prediction(**vars(predict(self._catalog, request)))
 
     def to_html(
         self,
@@ -142,9 +143,10 @@ class Run:
 
     def fleet(self) -> "FleetReport":
         """Where the GPU hours of all the runs go, and whom to help first."""
-        from dltoolkit.report.fleet.report import fleet_report
+        from dltoolkit.batch.fleet import summarize_fleet
+        from dltoolkit.report.fleet.report import FleetReport
 
-        return fleet_report(self._catalog)
+        return FleetReport(**vars(summarize_fleet(self._catalog)))
 
     def collocate(self) -> "Collocation":
         """Which of the jobs can share a GPU, and how."""

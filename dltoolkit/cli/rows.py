@@ -14,14 +14,13 @@ import msgspec
 import dltoolkit
 from dltoolkit.cli import forms, output
 from dltoolkit.cli.options import ending
-from dltoolkit.common.terminal import aligned, narrow
+from dltoolkit.common.terminal import table
 from dltoolkit.common.wording import printable
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation as Relation
 
 TABLE_ROWS = 100
-MIN_CELL = 16
 _FETCH_ROWS = 4096
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _CONTROLS = re.compile("[\x7f-\x9f]")
@@ -102,14 +101,10 @@ def _table(relation: "Relation", file: IO[str]) -> bool:
     terminal = file.isatty()
     rows = (relation.limit(TABLE_ROWS + 1) if terminal else relation).fetchall()
     shown = rows[:TABLE_ROWS] if terminal else rows
-    lines = [[printable(name) for name in relation.columns]]
-    lines += [[_cell(value) for value in row] for row in shown]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    numeric = [not any(isinstance(row[i], str) for row in shown) for i in range(len(widths))]
-    if terminal:
-        narrow(widths, numeric, shutil.get_terminal_size().columns, MIN_CELL)
-    lines.insert(1, ["-" * width for width in widths])
-    file.writelines(f"{line}\n" for line in aligned(lines, widths, numeric))
+    cells = [relation.columns, *([_cell(value) for value in row] for row in shown)]
+    numeric = [not any(isinstance(row[i], str) for row in shown) for i in range(len(cells[0]))]
+    width = shutil.get_terminal_size().columns if terminal else None
+    file.writelines(f"{line}\n" for line in table(cells, numeric, width=width, ruled=True))
     if len(shown) < len(rows):
         output.complain(f"only the first {TABLE_ROWS} rows are shown. Use -o FILE for all.", "note")
     return bool(rows)
@@ -118,6 +113,4 @@ def _table(relation: "Relation", file: IO[str]) -> bool:
 def _cell(value: object) -> str:
     if value is None:
         return "NULL"
-    return (
-        f"{value:.6g}" if isinstance(value, float) and abs(value) < 1e5 else printable(str(value))
-    )
+    return f"{value:.6g}" if isinstance(value, float) and abs(value) < 1e5 else str(value)

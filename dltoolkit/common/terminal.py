@@ -1,11 +1,13 @@
 """Fit text and tables to a terminal's width."""
 
+import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from dltoolkit.common.wording import cut, printable
 
 MAX_WIDTH = 100
+MIN_CELL = 12
 _GAP = "  "
 
 
@@ -21,22 +23,31 @@ def wrap(text: str, width: int, first: str = "", rest: str = "") -> str:
     )
 
 
-def narrow(widths: list[int], numeric: Sequence[bool], room: int, least: int) -> None:
-    """Take from the widest columns of text until a row fits `room`, or they are down to `least`."""
-    texts = [place for place, is_number in enumerate(numeric) if not is_number]
-    while texts and sum(widths) + len(_GAP) * (len(widths) - 1) > room:
-        widest = max(texts, key=widths.__getitem__)
-        if widths[widest] <= least:
-            return
-        widths[widest] -= 1
+def table(
+    rows: Sequence[Sequence[str]],
+    numeric: Sequence[bool],
+    *,
+    width: int | None = None,
+    widest_cell: int = sys.maxsize,
+    indent: str = "",
+    ruled: bool = False,
+) -> list[str]:
+    """A line for each row, with numbers on the right. `ruled` underlines the first.
 
+    To fit `width`, the widest texts are cut short; last of all those that end a row.
+    """
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(widest_cell, max(map(len, column))) for column in zip(*cells, strict=True)]
+    room = (width or sys.maxsize) - len(indent) - len(_GAP) * (len(widths) - 1)
+    for last in (len(widths) - 1, len(widths)):
+        while sum(widths) > room and (
+            texts := [i for i in range(last) if not numeric[i] and widths[i] > MIN_CELL]
+        ):
+            widths[max(texts, key=widths.__getitem__)] -= 1
+    if ruled:
+        cells.insert(1, ["-" * size for size in widths])
 
-def aligned(
-    rows: Sequence[Sequence[str]], widths: Sequence[int], numeric: Sequence[bool]
-) -> Iterator[str]:
-    """A line for each row. Numbers stand on the right, and text is cut to its column."""
-    for row in rows:
-        yield _GAP.join(
-            text.rjust(width) if is_number else cut(text, width).ljust(width)
-            for text, width, is_number in zip(row, widths, numeric, strict=True)
-        ).rstrip()
+    def padded(text: str, size: int, is_number: bool) -> str:
+        return text.rjust(size) if is_number else cut(text, size).ljust(size)
+
+    return [(indent + _GAP.join(map(padded, row, widths, numeric))).rstrip() for row in cells]

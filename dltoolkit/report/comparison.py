@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from dltoolkit.common import terminal
 from dltoolkit.common.places import place
 from dltoolkit.common.terminal import wrap
 from dltoolkit.common.wording import count, duration, printable, size
@@ -23,17 +24,13 @@ class _Row:
 
 def text(difference: Difference, width: int) -> str:
     """Warnings are left to the caller, since they go to standard error."""
-
-    def columns(figures: tuple[str, str, str]) -> str:
-        return "".join(f"{figure:>10}" for figure in figures)
-
     blocks = ["\n".join(map(printable, _sides(difference))), wrap(difference.verdict, width)]
     for title, rows in _tables(difference):
-        lines = [f"{columns(_FIGURES)}  {title}"]
+        cells = [(*(heading.rjust(8) for heading in _FIGURES), title)]  # Alike in every table.
         for row in rows:
-            lines.append(f"{columns(row.figures)}  {printable(row.name)}")
-            lines += [f"{'':34}| {printable(row.code)}"] if row.code else []
-        blocks.append("\n".join(lines))
+            cells.append((*row.figures, row.name))
+            cells += [("", "", "", f"  | {row.code}")] if row.code else []
+        blocks.append("\n".join(terminal.table(cells, (True, True, True, False), indent="  ")))
     if difference.findings:
         fates = (wrap(fate(finding), width, "  ", "    ") for finding in difference.findings)
         blocks.append("\n".join(["Findings:", *fates]))

@@ -12,8 +12,9 @@ from support import SAMPLES, cli, select
 import dltoolkit
 from dltoolkit.analyses import all_analyses
 from dltoolkit.batch import engines, summary
+from dltoolkit.batch.fleet import summarize_fleet
 from dltoolkit.db.database import from_rows
-from dltoolkit.report.fleet.report import fleet_report
+from dltoolkit.report.fleet.report import FleetReport
 from dltoolkit.store.catalog import Catalog
 from dltoolkit.store.schema.fleet import FLEET_TABLES
 
@@ -150,7 +151,7 @@ def test_the_report_says_what_is_copied_unmatched_unused_or_cut():
     runs = [usual | {"user": str(n), "traced_ns": min(n, 7)} for n in range(9)]
     runs.append({"basis": "host", "gpu_hours": 12})
     with catalog_of(runs, jobs=[{"job_id": "1", "elapsed_ns": 1}]) as catalog:
-        text = " ".join(str(report := fleet_report(catalog)).split())
+        text = " ".join(str(report := FleetReport(**vars(summarize_fleet(catalog)))).split())
     assert "No trace has a counter" in report.to_html()
     assert "copies of other runs: 1 run." in text
     assert "No run's job id is in the job data" in text

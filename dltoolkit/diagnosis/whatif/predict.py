@@ -9,7 +9,7 @@ from dltoolkit.analyses.replay.sample import WithheldError
 from dltoolkit.diagnosis import causes
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.summary.cautions import inherited_work
-from dltoolkit.diagnosis.whatif.prediction import PathPart, Prediction
+from dltoolkit.diagnosis.whatif.model import PathPart, PredictedStep
 from dltoolkit.diagnosis.whatif.request import Request, translate
 from dltoolkit.store.catalog import Catalog
 
@@ -17,11 +17,11 @@ from dltoolkit.store.catalog import Catalog
 _LABELS = {("host", "launch"): "issuing work", ("host", "input"): "input loading"}
 
 
-def predict(catalog: Catalog, request: Request) -> Prediction:
+def predict(catalog: Catalog, request: Request) -> PredictedStep:
     """`catalog` holds one run."""
     wishes, cautions = translate(catalog, request)
     run = catalog.runs[0]
-    asked = Prediction(name=run.manifest.name, changes=list(wishes), warnings=catalog.warnings())
+    asked = PredictedStep(name=run.manifest.name, changes=list(wishes), warnings=catalog.warnings())
     try:
         replay = Replay(catalog, run.run_id)
     except WithheldError as why:

@@ -1,46 +1,22 @@
-"""What `Run.whatif` returns. The fields are the keys of its JSON form."""
+"""What `Run.whatif` returns, and its text."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from dltoolkit.common import terminal
 from dltoolkit.common.result import Result
 from dltoolkit.common.wording import count, duration, percent
+from dltoolkit.diagnosis.whatif.model import PredictedStep
 
 SHOWN_SHARE = 0.01
 NO_CHANGE_SHARE = 0.001
 
 
-@dataclass(frozen=True)
-class PathPart:
-    """One cause's time on the critical path of a step."""
-
-    place: str
-    cause: str
-    label: str
-    before_ns: int
-    after_ns: int
-
-
 @dataclass(frozen=True, kw_only=True)
-class Prediction(Result):
+class Prediction(PredictedStep, Result):
     """The mean step after some changes, with the profiler off. It prints as the command does.
 
     Where `withheld` gives a reason, there are no predicted figures.
     """
-
-    name: str
-    changes: list[str]
-    unmatched: list[str] = field(default_factory=list)  # Those that found nothing to change.
-    measured_ns: int | None = None
-    before_ns: int | None = None  # The measured step less the profiler's overhead.
-    predicted_ns: int | None = None
-    saving_ns: int | None = None
-    error_share: float | None = None  # Of the unchanged replay, as a share of the step.
-    steps: int | None = None  # Those that were replayed; 0 in a recording without steps.
-    steady_steps: int | None = None
-    withheld: str | None = None
-    critical_path: list[PathPart] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
     def to_text(self, *, width: int = terminal.MAX_WIDTH) -> str:
         return _render(self, width)
@@ -89,12 +65,9 @@ def _path(prediction: Prediction) -> str:
     ]
     if not rows:
         return ""
-    rows.insert(0, ("Critical path", "now", "then"))
-    widest = max(len(row[0]) for row in rows)
-    return "\n".join(
-        f"  {label:<{widest}}  {now:>7}" + (f"  {then:>7}" if prediction.changes else "")
-        for label, now, then in rows
-    )
+    shown = 3 if prediction.changes else 2
+    cells = [row[:shown] for row in [("Critical path", "now".rjust(7), "then".rjust(7)), *rows]]
+    return "\n".join(terminal.table(cells, (False, True, True), indent="  "))
 
 
 def _time(ns: int) -> str:
