@@ -3,7 +3,8 @@
 import math
 
 from dltoolkit.analyses.algebra.graph import Band, FormulaGraph, Op
-from dltoolkit.analyses.algebra.views import Value, View, locate
+from dltoolkit.analyses.algebra.views import View, locate
+from dltoolkit.analyses.dataflow import Value
 
 DENSE: Band = (-math.inf, math.inf)
 

@@ -35,11 +35,11 @@ def read(graph: FormulaGraph, nodes: list[Node]) -> None:
             read(graph, node.children)
         elif node.name in CONJUGATES:
             graph.uncertain.update(v.value[0] for v in node.inputs if "complex" in v.dtype)
-        elif node.inputs or node.writes or node.row["opaque"]:
-            op = Op("other", node, _as_called(node), node.writes, {node: 1})
+        elif node.inputs or node.outputs or node.row["opaque"]:
+            op = Op("other", node, _as_called(node), node.outputs, {node: 1})
             if node.name == _EXPORT:
                 graph.uncertain.update(view.value[0] for view in node.inputs)
-            known = node.strided and node.writes and not node.row["compiled"]
+            known = node.strided and node.outputs and not node.row["compiled"]
             if not (known and _interpret(graph, op, node.name.removesuffix("_"))):
                 graph.add(op)
 

@@ -8,8 +8,9 @@ from dltoolkit.analyses.algebra.graph import (
     multiplication,
 )
 from dltoolkit.analyses.algebra.nodes import Node
-from dltoolkit.analyses.algebra.views import Value, View
+from dltoolkit.analyses.algebra.views import View
 from dltoolkit.analyses.algebra.xla_masks import Masks
+from dltoolkit.analyses.dataflow import Value
 
 _CONTROL = ("while", "conditional")
 _PURE = ("exponential", "log", "sqrt", "rsqrt", "tanh", "sine", "cosine", "abs", "power")
@@ -35,8 +36,8 @@ class _Reader:
             if node.parent and node.parent.name == "fusion":
                 costs = {node.parent: shares.get(node, 0)}
             inputs = [v._replace(ndim=1) if self._is_vector(v) else v for v in node.inputs]
-            self.vectors.update(view.value for view in node.writes if view.ndim == 1)
-            op = Op("other", node, inputs, node.writes, costs, scope=scope)
+            self.vectors.update(view.value for view in node.outputs if view.ndim == 1)
+            op = Op("other", node, inputs, node.outputs, costs, scope=scope)
             if not (self._copy(op) or self._invert(op) or self._interpret(op)):
                 self.graph.add(op)
             self.read(node.children, node, {})
@@ -148,6 +149,6 @@ class _Reader:
 def _shares(fusion: Node) -> dict[Node, float]:
     """A fusion's time goes to its products, or else to its parts by what they write."""
     products = [node for node in fusion.children if node.name == "dot"]
-    sizes = {node: sum(view.size for view in node.writes) for node in products or fusion.children}
+    sizes = {node: sum(view.size for view in node.outputs) for node in products or fusion.children}
     total = sum(sizes.values()) or 1
     return {node: size / total for node, size in sizes.items()}

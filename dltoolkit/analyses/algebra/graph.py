@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import Literal
 
 from dltoolkit.analyses.algebra.nodes import Node
-from dltoolkit.analyses.algebra.views import Value, View, pull_back
+from dltoolkit.analyses.algebra.views import View, pull_back
+from dltoolkit.analyses.dataflow import Value
 
 Kind = Literal[
     "product",  # Of two matrices.

@@ -1,12 +1,11 @@
 """The part of the dataflow tables that is searched: the last two whole steps of each rank."""
 
 import json
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from dltoolkit.analyses.algebra.views import View
-from dltoolkit.common.places import Source, source_of
+from dltoolkit.analyses.dataflow import DataflowNode, Use, load_nodes, load_uses
 from dltoolkit.db.database import Row, literal
 from dltoolkit.store.analysis import Tables
 
@@ -16,26 +15,32 @@ _PRODUCT = "::(matmul|b?mm|mv|dot|outer|ger)$"  # Nothing else of autograd's wor
 CONJUGATES = ("aten::conj", "aten::_conj", "aten::mH", "aten::matrix_H", "aten::adjoint")
 
 
-@dataclass(eq=False)
-class Node:
-    row: Row
-    name: str
-    parent: "Node | None"
-    children: list["Node"] = field(default_factory=list)
-    inputs: list[View] = field(default_factory=list)
-    writes: list[View] = field(default_factory=list)
-    creates: bool = True
-    strided: bool = True  # The layout of each of its tensors is known.
-    devices: set[str | None] = field(default_factory=set)
+class Node(DataflowNode):
+    @cached_property
+    def inputs(self) -> list[View]:
+        return list(map(_view, self.reads))
+
+    @cached_property
+    def outputs(self) -> list[View]:
+        return list(map(_view, self.writes))
+
+    @cached_property
+    def devices(self) -> set[str]:
+        return {use.device for use in self.reads + self.writes}
+
+    @property
+    def creates(self) -> bool:
+        return all(use.creates for use in self.writes)
+
+    @property
+    def strided(self) -> bool:
+        """The layout of each of its tensors is known."""
+        return all(len(use.strides or ()) == len(use.shape) for use in self.reads + self.writes)
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
         found = json.loads(self.row["arguments"] or "{}")
         return found if isinstance(found, dict) else {}
-
-    @cached_property
-    def source(self) -> Source | None:
-        return source_of(self.row)
 
     @property
     def on_host(self) -> bool:
@@ -72,20 +77,15 @@ def left_out(tables: Tables, opened: frozenset[str]) -> int:
 def load(tables: Tables, part: Row, opened: frozenset[str]) -> list[Node]:
     """The top-level nodes. Of PyTorch's, only those named in `opened` have their children."""
     chosen = f"{_wanted(part, opened)} ORDER BY node_id LIMIT {MAX_NODES}"
-    nodes: dict[int, Node] = {}
-    for row in tables.rows_of(part["trace_id"], chosen):
-        parent = nodes.get(row["parent_id"])
-        if parent or row["top_level"]:
-            node = nodes[row["node_id"]] = Node(row, row["name"], parent)
-            if parent:
-                parent.children.append(node)
+    nodes = load_nodes(tables, part["trace_id"], chosen, Node)
     if not nodes:
         return []
     last_id = max(nodes)
     # What is read beyond the limit, or is still alive after the next step, is in use.
-    nodes[-1] = Node(dict.fromkeys(nodes[last_id].row), "result", None)
+    nodes[-1] = Node(dict.fromkeys(nodes[last_id].row) | {"name": "result"})
     conjugates = [-1, *(n for n, node in nodes.items() if node.name in CONJUGATES)]
-    for use in tables.rows_of(
+    load_uses(
+        tables,
         part["trace_id"],
         f"""WITH loaded AS (
             FROM dataflow_uses WHERE node_id IN (SELECT unnest({literal(list(nodes))})))
@@ -99,17 +99,9 @@ def load(tables: Tables, part: Row, opened: frozenset[str]) -> list[Node]:
         UNION ALL
         SELECT * REPLACE (-1 AS node_id, 'read' AS access) FROM loaded
         WHERE {part["steps"] > 1} AND creates AND storage_id IN (SELECT storage_id FROM tensors
-            WHERE born_ns IS NOT NULL AND freed_ns IS NULL)
-        ORDER BY node_id, position, item""",
-    ):
-        node = nodes[use["node_id"]]
-        node.devices.add(use["device"])
-        node.strided &= len(use["strides"] or ()) == len(use["shape"] or ())
-        if use["access"] != "write":
-            node.inputs.append(_view(use))
-        else:
-            node.writes.append(_view(use))
-            node.creates &= bool(use["creates"])
+            WHERE born_ns IS NOT NULL AND freed_ns IS NULL)""",
+        nodes,
+    )
     return [node for node in nodes.values() if node.parent is None]
 
 
@@ -136,10 +128,9 @@ def parts(tables: Tables) -> list[Row]:
     )
 
 
-def _view(use: Row) -> View:
-    shape, strides = tuple(use["shape"] or ()), use["strides"] or ()
+def _view(use: Use) -> View:
+    shape, strides = tuple(use.shape), use.strides or ()
     if len(strides) != len(shape):
         strides = (1,) * len(shape)
     strides = tuple([stride if n > 1 else 0 for n, stride in zip(shape, strides, strict=True)])
-    value = use["storage_id"], use["version"]
-    return View(value, shape, strides, use["storage_offset"] or 0, use["dtype"] or "", len(shape))
+    return View(use.value, shape, strides, use.offset or 0, use.dtype or "", len(shape))

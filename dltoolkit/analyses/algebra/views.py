@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-Value = tuple[int, int]  # A storage and its version.
+from dltoolkit.analyses.dataflow import Value
+
 Index = tuple[int, ...]
 
 

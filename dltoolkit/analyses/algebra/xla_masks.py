@@ -3,7 +3,8 @@
 import math
 
 from dltoolkit.analyses.algebra.graph import Band, FormulaGraph, Op
-from dltoolkit.analyses.algebra.views import Value, View
+from dltoolkit.analyses.algebra.views import View
+from dltoolkit.analyses.dataflow import Value
 
 _MIRRORED = {"GE": "LE", "GT": "LT", "LE": "GE", "LT": "GT", "EQ": "EQ"}
 _OPPOSITE = {"GE": "LT", "GT": "LE", "LE": "GT", "LT": "GE"}

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from dltoolkit.analyses.dataflow import Use, Value
 from dltoolkit.analyses.movement.case import Case
-from dltoolkit.analyses.movement.graph import Node, TensorGraph, Use, Value
+from dltoolkit.analyses.movement.graph import Node, TensorGraph
 from dltoolkit.analyses.movement.operators import computes_much, is_pointwise, is_reduction
 from dltoolkit.common.places import Source
 from dltoolkit.models.costs import ITEM_BYTES

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from dltoolkit.analyses.dataflow import Use
 from dltoolkit.analyses.movement.case import Case
-from dltoolkit.analyses.movement.graph import Node, TensorGraph, Use
+from dltoolkit.analyses.movement.graph import Node, TensorGraph
 from dltoolkit.analyses.movement.operators import CONVERSIONS, is_pointwise, is_reduction
 
 MAX_BETWEEN = 16  # Operators between a conversion and its undoing.

@@ -45,9 +45,9 @@ def cases(tables: Tables) -> Iterator[list[Case]]:
 def _in_graph(tables: Tables, trace_id: str) -> list[Case]:
     """A call belongs to the first search that finds it: removing it is better than fusing it."""
     from dltoolkit.analyses.movement import chains, conversions, unused
-    from dltoolkit.analyses.movement.graph import load
+    from dltoolkit.analyses.movement.graph import TensorGraph
 
-    graph = load(tables, trace_id)
+    graph = TensorGraph(tables, trace_id)
     freed = {row["storage_id"]: row["freed_step"] for row in tables.rows_of(trace_id, _FREED)}
     removed = list(unused.find(graph, freed))
     taken = _calls(removed)

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from dltoolkit.analyses.dataflow import Use
 from dltoolkit.analyses.movement.case import Case
-from dltoolkit.analyses.movement.graph import Node, TensorGraph, Use
+from dltoolkit.analyses.movement.graph import Node, TensorGraph
 
 MAX_SHARE = 0.95  # A program without an optimizer that discards more is a benchmark.
 MIN_STATE = 0.1  # Of the largest tensor.

@@ -33,7 +33,9 @@ def gemm(inputs, result, time_ns, **config):
     )
     row = dict.fromkeys(TABLES["dataflow_nodes"].columns)
     row |= {"arguments": json.dumps(arguments_of(instruction)), "time_ns": time_ns}
-    return Node(row, "custom-call", None, inputs=inputs, writes=[result], devices={None})
+    node = Node(row | {"name": "custom-call"})
+    node.inputs, node.outputs, node.devices = inputs, [result], {None}
+    return node
 
 
 def rewrites(*nodes):

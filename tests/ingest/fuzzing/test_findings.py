@@ -171,7 +171,9 @@ def test_a_mask_is_applied_only_to_an_array_of_its_shape(shape, kind):
         return View((number, 0), shape, (4, 1)[-len(shape) :], 0, "float32", len(shape))
 
     def op(name, inputs, output):
-        return Op("other", Node({"arguments": None, "phase": None}, name, None), inputs, output, {})
+        return Op(
+            "other", Node({"name": name, "arguments": None, "phase": None}), inputs, output, {}
+        )
 
     masks, mask, zeros = Masks(graph := FormulaGraph(True, None)), view(1), view(2)
     graph.add(op("compare", [], [mask]))

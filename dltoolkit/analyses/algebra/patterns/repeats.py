@@ -8,7 +8,8 @@ from dltoolkit.analyses.algebra.formula import Formula
 from dltoolkit.analyses.algebra.graph import FormulaGraph, Kind, Op
 from dltoolkit.analyses.algebra.rewrite import KEPT, Rewrite, costliest, with_backward
 from dltoolkit.analyses.algebra.terms import dense_product
-from dltoolkit.analyses.algebra.views import Value, View
+from dltoolkit.analyses.algebra.views import View
+from dltoolkit.analyses.dataflow import Value
 
 # Two steps are weak proof that nothing ever changes, so a rewrite that holds anyway comes first.
 ACROSS_STEPS = 0.4
