@@ -49,7 +49,7 @@ class Options:
     strict: bool = False
     trace_processor: str | None = None
     step: str | None = None  # The name of what starts each step.
-    steps: int | None = None  # How many steps there are.
+    step_count: int | None = None  # How many steps there are.
 
 
 @dataclass

@@ -11,7 +11,7 @@
 -- step = "Step; NULL outside steps, or if there are none."
 -- start_ns = "Start."
 -- dur_ns = "Length."
--- role = "`warm-up` for leading steps of unusual length or a file that only captures graphs, `partial` for a step that the recording cut short or whose device records are missing, else `steady`."
+-- role = "`warm-up` for leading steps of unusual length or a file that only captures graphs, `partial` for a step that the recording cut short or whose device records are missing or impossible, else `steady`."
 -- clock = "`host`; or `device` where the host ran ahead, so that a step ends when its device work does."
 
 WITH limits AS (

@@ -16,6 +16,10 @@ SELECT coalesce(sum(dur_ns) FILTER (step IS NULL AND activity NOT IN ('sync', 'p
     / sum(dur_ns), 0) AS share
 FROM host_spans"""
 
+_RECORDS = """
+SELECT count(*) AS steps, count(*) FILTER (NOT whole) AS broken, bool_or(false_end) AS false_end
+FROM step_records"""
+
 # Device work that was launched before the recording and ran in a steady step, less the steps' own
 # work that ran after them. In a steady run the two are equal.
 _INHERITED = """
@@ -39,6 +43,7 @@ ORDER BY per_step_ns DESC LIMIT 1"""
 
 def cautions(run: MeasuredRun) -> Iterator[str]:
     for check in (
+        _guessed_steps,
         _lost_launches,
         _unrecorded,
         _outside_steps,
@@ -53,6 +58,16 @@ def cautions(run: MeasuredRun) -> Iterator[str]:
         yield from check(run)
 
 
+def _guessed_steps(run: MeasuredRun) -> Iterator[str]:
+    select = "SELECT count(*) FROM steps WHERE origin = 'repetition' GROUP BY trace_id, rank"
+    if count := run.catalog.scalar(f"{select} ORDER BY 1 DESC"):
+        yield (
+            f"Nothing marks the steps, so these {count:,} are the outermost calls that repeat, and "
+            "could be layers or an inner loop. If your loop ran another number of times, give it "
+            "with --step-count, or name what starts a step with --step."
+        )
+
+
 def _lost_launches(run: MeasuredRun) -> Iterator[str]:
     launches = sum(row["launches"] for row in run.coverage)
     lost = sum(row["lost_launches"] for row in run.coverage)
@@ -64,6 +79,13 @@ def _lost_launches(run: MeasuredRun) -> Iterator[str]:
             "Kernels were launched but not recorded. Either they were captured into a graph, the "
             "profiler collected hardware counters instead, or CUPTI (ROCtracer on AMD) was not "
             "available: look for its message in the job's log."
+        )
+    elif (records := run.catalog.rows(_RECORDS)[0])["broken"]:
+        fault = ", or has one of impossible length" if records["false_end"] else ""
+        yield (
+            f"{records['broken']:,} of {records['steps']:,} steps are left out, because the trace "
+            f"lacks their kernels{fault}. The profiler's buffer may have filled: record fewer "
+            "steps, and synchronize before the recording ends."
         )
     elif lost > LOST_LAUNCH_SHARE * launches:
         yield (

@@ -35,8 +35,8 @@ FIELDS = {
 # distinct values of those fields, so that patterns are matched once for each name, not each event.
 LABELS = {
     "label_id": "INTEGER",
-    # Makes the event a region of `input`, `gc`, `compile`, `communication`, `profiler` or
-    # `operator` time. Everything inside an `input`, `compile` or `profiler` region is too.
+    # Makes the event a region of `input`, `gc`, `compile`, `communication`, `profiler`, `driver`
+    # or `operator` time. Everything inside an `input`, `compile` or `profiler` region is too.
     "activity": "VARCHAR",
     # Of a runtime call: `launch`, `copy` (asynchronous), `blocking_copy`, `sync` or `alloc`.
     "call": "VARCHAR",
@@ -50,6 +50,10 @@ LABELS = {
     # program. The thread with most marks is the main one.
     "marks": "VARCHAR",
     "step": "BIGINT",
+    # What tells a step from a layer: `turn` (a region with a step's name), `graph` (its launch),
+    # `compiled` (a region), `readback` (of a value), or a use of a model's weights, which is an
+    # `embedding`, a `block` (attention or normalization) or other `weights`.
+    "clue": "VARCHAR",
     "primitive": "BOOLEAN",  # An operator that does the work itself, not a region around some.
     "copies": "BOOLEAN",  # An operator whose job is to copy a tensor.
     "jit": "BOOLEAN",  # A sign of a compiler or of a device graph.

@@ -3,8 +3,9 @@
 import json
 
 from dltoolkit.db.database import literal, scalar
+from dltoolkit.ingest.dialects import kernels
 from dltoolkit.ingest.dialects.base import Dialect
-from dltoolkit.ingest.dialects.user_code import INPUT_NAME, is_user_file
+from dltoolkit.ingest.dialects.user_code import INPUT_NAME, STEP_NAME, is_user_file
 from dltoolkit.ingest.stage import Stage
 
 _CATEGORIES = {
@@ -120,6 +121,12 @@ def _is_merged(stage: Stage) -> bool:
     return bool(scalar(stage.db, select))
 
 
+# CUPTI's records of overhead that holds up a call: the profiler's own, and the driver's on the
+# first use of device code. Its other records are of a full queue, or of a thread of its own.
+_OWN_WORK = ["Activity Buffer Request", "Instrumentation", "Resource"]
+_LOADING = ["Driver Compiler", "Runtime Triggered Module Loading", "Lazy Function Loading"]
+# XPU has letters for pinned host memory (H), other host memory (M) and shared memory (S).
+_WAY = r"'[HDP]to[HDP]|\b[HMDS]2[HMDS]\b|(Host|Device)To(Host|Device)'"
 _FRAME = r"'^(.*)\((\d{1,9})\): (.*)$'"
 
 
@@ -149,6 +156,8 @@ def _labels(stage: Stage) -> str:
         FROM frames WHERE marked OR {is_user_file("f.file")} GROUP BY label_id
     ), activities AS (
         SELECT *, CASE
+            WHEN kind = 'profiler' AND name IN {literal(_OWN_WORK)} THEN 'profiler'
+            WHEN kind = 'profiler' AND name IN {literal(_LOADING)} THEN 'driver'
             WHEN kind NOT IN ('op', 'annotation', 'python') THEN NULL
             WHEN name ^@ 'enumerate(Data'
                 OR regexp_matches(name, 'torch/utils/data/dataloader.py\(\d+\): __(next|iter)__$')
@@ -191,17 +200,31 @@ def _labels(stage: Stage) -> str:
             WHEN name ^@ 'enumerate(DataLoader)' THEN 'loader'
         END AS marks,
         try_cast(regexp_extract(name, '^ProfilerStep#(\d+)$', 1) AS BIGINT) AS step,
+        CASE WHEN kind NOT IN ('op', 'annotation') THEN {kernels.CLUE}
+            WHEN regexp_matches(name, {literal(STEP_NAME)}) THEN 'turn'
+            WHEN regexp_matches(name, '^(Torch-Compiled Region|CompiledFunction$)') THEN 'compiled'
+            WHEN NOT regexp_matches(name, '^\w+::\w+$') THEN NULL
+            WHEN name ^@ 'aten::embedding' THEN 'embedding'
+            WHEN regexp_matches(name, '(layer|rms|batch|group|instance)_?norm|attention|attn')
+                THEN 'block'
+            WHEN regexp_matches(name, '^aten::(linear|addmm|conv(_transpose)?\dd|convolution)$')
+                THEN 'weights'
+            WHEN name IN ('aten::item', 'aten::is_nonzero', 'aten::resolve_conj') THEN 'readback'
+        END AS clue,
         kind = 'op' AND regexp_matches(name, '^\w+::\w+$|^triton_|cpp_fused') AS primitive,
         name = 'aten::copy_' AS copies,
         activity = 'compile' OR kind <> 'python' AND regexp_matches(name,
             '^(Torch-Compiled|TorchDynamo|CompiledFunction|## Call Compiled|triton_)|GraphLaunch')
             AS jit,
-        kind = 'kernel' AND regexp_matches(name, '(?i)nccl|rccl') AS communication,
+        kind = 'kernel' AND {kernels.COMMUNICATION} AS communication,
         CASE WHEN kind <> 'copy' THEN NULL
             WHEN detail LIKE '%_TO_%' THEN regexp_replace(detail, '^(.).*_TO_(.).*', '\1to\2')
-            ELSE nullif(regexp_extract(concat(name, detail), '[HDP]to[HDP]'), '') END AS direction,
+            ELSE nullif(translate(regexp_replace(regexp_extract(concat(name, detail), {_WAY}),
+                '^(.).*(?:2|to|To)(.).*$', '\1to\2'), 'MS', 'HD'), '') END AS direction,
         CASE WHEN kind <> 'copy' THEN NULL WHEN concat(name, detail) ILIKE '%pageable%' THEN true
-            WHEN concat(name, detail) ILIKE '%pinned%' THEN false END AS pageable
+            WHEN regexp_matches(name, '\b(M2D|D2M)\b') THEN true
+            WHEN concat(name, detail) ILIKE '%pinned%' OR regexp_matches(name, '\b(H2D|D2H)\b')
+                THEN false END AS pageable
     FROM activities"""
 
 

@@ -3,7 +3,9 @@
 import json
 
 from dltoolkit.db.database import literal, scalar
+from dltoolkit.ingest.dialects import kernels
 from dltoolkit.ingest.dialects.base import Dialect
+from dltoolkit.ingest.dialects.user_code import STEP_NAME
 from dltoolkit.ingest.stage import Stage
 
 _KINDS = {
@@ -47,7 +49,7 @@ def _fields(stage: Stage) -> str:
 
 
 def _labels(stage: Stage) -> str:
-    return r"""
+    return rf"""
     SELECT label_id,
         CASE WHEN kind <> 'runtime' THEN NULL
             WHEN name LIKE '%Synchronize%' THEN 'sync'
@@ -56,7 +58,9 @@ def _labels(stage: Stage) -> str:
             WHEN regexp_matches(name, '^hip\w*(Malloc|Free|HostAlloc)')
                 AND name NOT LIKE '%Async%' THEN 'alloc'
         END AS call,
-        kind = 'kernel' AND regexp_matches(name, '(?i)nccl|rccl') AS communication,
+        kind = 'kernel' AND {kernels.COMMUNICATION} AS communication,
+        if(kind = 'annotation' AND regexp_matches(name, {literal(STEP_NAME)}), 'turn',
+            {kernels.CLUE}) AS clue,
         CASE WHEN kind <> 'copy' THEN NULL
             WHEN name LIKE '%HOST_TO_DEVICE' THEN 'HtoD'
             WHEN name LIKE '%DEVICE_TO_HOST' THEN 'DtoH'

@@ -50,6 +50,12 @@ INPUT_NAME = (
     r"|data[_ ]?load(er|ing)?|(load|fetch|read)[_ ]data)[#\s_]*$"
 )
 
+# An annotation around one turn of a loop, by the user or by a serving engine.
+STEP_NAME = (
+    r"(?i)^[#\s_]*((train(ing)?|eval|infer(ence)?|decode|time|sim(ulation)?)[_ -]?)?"
+    r"(step|iter(ation)?)[#\s_:=-]*\d*[#\s_]*$|^execute_(\d+_)?context_\d|^step\[.*\]$"
+)
+
 
 def is_user_file(path: str) -> str:
     """SQL that says whether the SQL expression `path` names a file of the user's."""

@@ -7,6 +7,7 @@ thread), its arguments and its name.
 import json
 
 from dltoolkit.db.database import literal, scalar
+from dltoolkit.ingest.dialects import kernels
 from dltoolkit.ingest.dialects.base import Dialect
 from dltoolkit.ingest.dialects.user_code import INPUT_NAME, is_user_file
 from dltoolkit.ingest.dialects.xla_frames import FRAME, USER_FILES, frames_of
@@ -260,9 +261,10 @@ def _labels(stage: Stage) -> str:
             nullif(regexp_extract(words, 'phase:(\w+)', 1), '')) AS phase,
         CASE WHEN step IS NOT NULL OR detail = 'step' THEN 'step'
             WHEN kind = 'annotation' AND name ^@ 'PjitFunction(' THEN 'call' END AS marks,
+        if(kind = 'annotation' AND name ^@ 'PjitFunction(', 'compiled', {kernels.CLUE}) AS clue,
         kind = 'op' AND NOT regexp_matches(name, {_CONTAINER}) AS primitive,
         activity = 'compile' OR op IS NOT NULL AS jit,
-        kind = 'kernel' AND (regexp_matches(name, '(?i)nccl|rccl')
+        kind = 'kernel' AND ({kernels.COMMUNICATION}
             OR regexp_matches(trim(words), {_COLLECTIVE}) OR regexp_matches(name, {_COLLECTIVE}))
             AS communication,
         CASE WHEN kind = 'copy' THEN nullif(regexp_replace(

@@ -35,7 +35,7 @@ def link(stage: Stage, dialect: Dialect, writer: Writer) -> Extent:
         trace = load(stage, dialect, pool)
         events = pool.submit(writer.write, "events", tables.events(stage.db, trace.events))
         roles = trace.census.roles()
-        steps = find_steps(trace.outline(roles), roles)
+        steps = find_steps(trace.outline(roles), trace.census, roles, stage)
         for warning in _write_parts(trace, roles, steps, writer, pool).messages():
             stage.warn(warning)
         writer.write("flows", trace.flows())

@@ -69,6 +69,10 @@ class Dictionary:
     def numbers(self, column: str) -> Ints:
         return from_arrow(self.table[column])
 
+    def codes(self, column: str) -> Ints:
+        """A number for each row's text, equal where that is; `NONE` for NULL."""
+        return self._words(column)[0]
+
     def test(self, column: str, *values: str) -> Flags:
         """Which rows hold one of the values; with none given, which are true or hold any text."""
         return self._tests(column, values).copy()

@@ -6,12 +6,12 @@ parent and sums on disk. The second gives each period with its partners in other
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from dltoolkit.db.arrays import NONE, Columns, Flags, Ints, take
+from dltoolkit.db.arrays import NONE, Flags, Ints, take
 from dltoolkit.ingest.link import nest, steps, tables
 from dltoolkit.ingest.link.disk_columns import DiskColumns
 from dltoolkit.ingest.link.disk_flows import DiskFlows
@@ -27,6 +27,7 @@ from dltoolkit.ingest.writer import Batch
 
 _SUMS = ("child_ns", "calls")
 _PLACE = ("label", "track", "start_ns", "dur_ns")
+_OUTLINE = (*_PLACE, "shape", "correlation")
 _INCOMPLETE = (
     "So many events share a correlation id or a sequence number that only those nearest in time "
     "were linked. A higher --memory-limit would link them all."
@@ -90,19 +91,17 @@ class DiskTrace:
 
     def outline(self, roles: Ints) -> Slices:
         """If that is too many slices, only the marks."""
-        labels = self._vocabulary.labels
-        marks = self._matching(labels.test("marks"), np.ones(len(roles), bool))
-        outline = self._load(marks, _PLACE)
-        more = self._matching(*steps.also_needed(outline, roles))
+        is_mark = self._vocabulary.labels.test("marks")
+        marks = self._matching(lambda label, _: is_mark[label])
+        outline = self._load(marks, _OUTLINE)
+        more = self._matching(steps.also_needed(outline, roles, self._stage.options))
         if 0 < len(more) <= 2 * self._stage.resources.linked_events:
-            return self._load(np.concatenate([marks, more]), _PLACE)
+            return self._load(np.concatenate([marks, more]), _OUTLINE)
         return outline
 
-    def _matching(self, labels: Flags, tracks: Flags) -> Ints:
-        def wanted(columns: Columns) -> Flags:
-            return np.logical_and(labels[columns["label"]], tracks[columns["track"]])
-
-        return np.concatenate(list(self._disk.scan(["label", "track"], wanted)))
+    def _matching(self, wanted: Callable[[Ints, Ints], Flags]) -> Ints:
+        found = self._disk.scan(["label", "track"], lambda c: wanted(c["label"], c["track"]))
+        return np.concatenate(list(found))
 
     def parts(self) -> Iterator[Part]:
         arrows = self._flows.into_backward()

@@ -22,7 +22,7 @@ from dltoolkit.ingest.link.threads import MAIN, Census
 LONG_CALL_NS = 1_000_000
 _REGIONS = ("input", "compile", "profiler")
 _CALLS = ("runtime", "alloc", "sync", "copy")
-ACTIVITIES = ("python", "operator", "communication", "gc", *_CALLS, *_REGIONS)
+ACTIVITIES = ("python", "operator", "communication", "gc", "driver", *_CALLS, *_REGIONS)
 PYTHON = ACTIVITIES.index("python")
 
 
@@ -70,6 +70,7 @@ def _activities(slices: Slices, tree: Tree, launches: Launches) -> Ints:
         "alloc": slices.have("call", "alloc"),
         "sync": launches.blocking == SYNC,
         "copy": launches.blocking == COPY,
+        "driver": slices.have("activity", "driver"),
         **{name: take(slices.have("activity", name), tree.region, False) for name in _REGIONS},
     }
     # The compiler makes so many objects that collecting them is part of its cost.
@@ -93,9 +94,10 @@ def _worth_naming(slices: Slices, tree: Tree, launches: Launches, role: Ints) ->
     named |= slices.have("kind", "runtime") & (long | (tree.op == NONE))
     frames = slices.have("kind", "python") & tree.top_level & (long | slices.have("source_file"))
     named |= frames & ((role == MAIN) | (tree.op != NONE))
-    # A collection stops every thread, whichever one runs it.
+    # A collection stops every thread, whichever one runs it. Records of overhead have none.
     named &= role != NONE
     named |= slices.have("activity", "gc")
+    named |= slices.have("kind", "profiler") & slices.have("activity")
     named &= slices.dur_ns > 0
     return named
 

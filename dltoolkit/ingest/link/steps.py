@@ -1,17 +1,24 @@
-"""Find each rank's steps: from its markers, or else from what repeats."""
+"""Find each rank's steps: as the user named them, from its markers, or else from what repeats."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from dltoolkit.db.arrays import Flags, Ints, take
+from dltoolkit.ingest.link.dictionary import Dictionary
 from dltoolkit.ingest.link.intervals import running_at
+from dltoolkit.ingest.link.loop import Loop, Turns, of_backward, of_loop
+from dltoolkit.ingest.link.repeats import period
 from dltoolkit.ingest.link.slices import Slices
-from dltoolkit.ingest.link.threads import MAIN
+from dltoolkit.ingest.link.threads import MAIN, Census
+from dltoolkit.ingest.stage import Options, Stage
 
-MAX_ANCHORS_PER_STEP = 4
-MIN_OPS_PER_STEP = 8
-MIN_COVERED_SHARE = 0.67
+MAX_ANCHORS_PER_STEP = 12
+SAME_SIZE_RATIO = 1.25
+FILLED_SHARE = 0.9
+MAX_SUGGESTED = 8
 
 
 @dataclass(frozen=True)
@@ -30,42 +37,45 @@ class RankSteps:
 Steps = dict[int, RankSteps]  # By rank; ranks without steps are absent.
 
 
-def find_steps(slices: Slices, roles: Ints) -> Steps:
-    markers = np.flatnonzero(slices.have("marks", "step") & (slices.dur_ns > 0))
+def find_steps(slices: Slices, census: Census, roles: Ints, stage: Stage) -> Steps:
+    told = _is_told(stage.options)
+    markers = np.flatnonzero(slices.have("marks", "step") & (slices.dur_ns > 0) & (not told))
     steps = {
         int(rank): _marked(slices, markers[slices.rank[markers] == rank])
         for rank in np.unique(slices.rank[markers])
     }
+    ranks = slices.tracks.numbers("rank")
+    for track in np.flatnonzero(roles == MAIN).tolist():
+        if ranks[track] in steps or (not told and census.is_one_of_several(track)):
+            continue
+        if turns := _told(slices, track, stage) if told else _inferred(slices, track):
+            edges, numbers = turns.edges_ns, np.arange(len(turns.edges_ns) - 1)
+            steps[int(ranks[track])] = RankSteps(turns.origin, numbers, edges[:-1], edges[1:])
+    if told and not steps:
+        raise stage.refusal("has no thread that runs a loop, so its steps cannot be named.")
     if len(dispatched := np.flatnonzero(slices.dispatched)):
         for rank in list(steps):
             mine = dispatched[slices.rank[dispatched] == rank]
             if paced := _paced(slices, mine, steps.pop(rank)):
                 steps[rank] = paced
-    ranks = slices.tracks.numbers("rank")
-    for track in np.flatnonzero(roles == MAIN):
-        if ranks[track] not in steps:
-            rows = np.flatnonzero(_of_loop(slices).take(slices.label) & (slices.track == track))
-            origin, edges = _infer(slices, rows)
-            # What follows the last step, such as a validation pass, must not go unjudged.
-            whole_ns = slices.end_ns[rows].max(initial=0) - slices.start_ns[rows[:1]].sum()
-            if len(edges) > 2 and edges[-1] - edges[0] >= MIN_COVERED_SHARE * whole_ns:
-                numbers = np.arange(len(edges) - 1)
-                steps[int(ranks[track])] = RankSteps(origin, numbers, edges[:-1], edges[1:])
     return steps
 
 
-def also_needed(marks: Slices, roles: Ints) -> tuple[Flags, Flags]:
-    """The labels and the tracks of the slices that `find_steps` reads besides these."""
-    test = marks.labels.test
-    marked = marks.rank[marks.have("marks", "step") & (marks.dur_ns > 0)]
-    if (unmarked := (roles == MAIN) & ~np.isin(marks.tracks.numbers("rank"), marked)).any():
-        return _of_loop(marks) & ~test("marks"), unmarked
-    return test("kind", "op") & test("op") & ~test("marks"), np.ones(len(roles), bool)
+def also_needed(marks: Slices, roles: Ints, options: Options) -> Callable[[Ints, Ints], Flags]:
+    """Which slices, by label and track, `find_steps` reads besides these."""
+    labels = marks.labels
+    anywhere = labels.test("kind", "op") & labels.test("op")
+    marked = marks.rank[marks.have("marks", "step") & (marks.dur_ns > 0) & (not _is_told(options))]
+    unmarked = (roles == MAIN) & ~np.isin(marks.tracks.numbers("rank"), marked)
+    if unmarked.any():
+        anywhere |= of_backward(labels) | _called(labels, options.step)
+        anywhere |= labels.test("kind", "kernel") & (not labels.test("kind", "op").any())
+    on_main, other = of_loop(labels), ~labels.test("marks")
+    return lambda label, track: other[label] & (anywhere[label] | on_main[label] & unmarked[track])
 
 
-def _of_loop(slices: Slices) -> Flags:
-    test = slices.labels.test
-    return test("kind", "op") | test("marks") | test("module")
+def _is_told(options: Options) -> bool:
+    return options.step is not None or options.step_count is not None
 
 
 def _marked(slices: Slices, markers: Ints) -> RankSteps:
@@ -94,45 +104,100 @@ def _paced(slices: Slices, ops: Ints, marked: RankSteps) -> RankSteps | None:
     return RankSteps("dispatch", marked.number, np.append(marked.start_ns[0], ends[:-1]), ends)
 
 
-def _infer(slices: Slices, rows: Ints) -> tuple[str, Ints]:
-    """What a thread's steps are inferred from, and their edges."""
-    label, start, end = slices.label[rows], slices.start_ns[rows], slices.end_ns[rows]
-    for origin in ("optimizer", "loader"):
-        anchors = np.flatnonzero(slices.labels.test("marks", origin)[label])
-        if len(anchors) < 2:
-            continue
-        # Wrappers nest their markers, and a step may use several optimizers or loaders.
-        reach = np.maximum.accumulate(end[anchors])
-        anchors = anchors[np.append(True, start[anchors][1:] >= reach[:-1])]
-        per_step = _cycle(np.diff(anchors) << 32 | label[anchors][1:])
-        if origin == "optimizer":
-            edges = np.append(start[0], end[anchors[per_step - 1 :: per_step]])
-        else:
-            edges = np.append(start[anchors[::per_step]], end.max())
-        if len(edges := np.unique(edges)) > 2:
-            return origin, edges
-    # Modules count too, so that layers with the same operators differ.
-    ops = np.flatnonzero(~slices.labels.test("marks")[label])
-    period = _exact_period(label[ops])
-    if period < MIN_OPS_PER_STEP:
-        return "", start[:0]
-    return "repetition", np.unique(np.append(start[ops[::period]], end[ops].max()))
+def _inferred(slices: Slices, track: int) -> Turns | None:
+    """An optimizer, a loader or an annotation with a step's name says more than a repeat does."""
+    loop = Loop(slices, track)
+    rows = np.flatnonzero((slices.track == track) & of_loop(slices.labels).take(slices.label))
+    updates, fetches, regions = (
+        _outermost(slices, rows[slices.labels.test(column, word)[slices.label[rows]]])
+        for column, word in (("marks", "optimizer"), ("marks", "loader"), ("clue", "turn"))
+    )
+    found = []
+    if len(updates) > 1:
+        each = max(_per_step(slices, rows, updates), _between(updates, fetches))
+        ends = slices.end_ns[updates[each - 1 :: each]]
+        found.append(Turns("optimizer", np.unique(np.append(slices.start_ns[rows[0]], ends))))
+    if len(fetches) > 1:
+        starts = slices.start_ns[fetches[:: _per_step(slices, rows, fetches)]]
+        found.append(Turns("loader", np.unique(np.append(starts, slices.end_ns[rows].max()))))
+    if turns := next((turns for turns in found if len(turns.edges_ns) > 2), None):
+        return turns if loop.covers(turns.edges_ns) else None
+    if len(regions) > 1 and loop.covers(edges := _started_by(slices, regions, loop)):
+        return Turns("annotation", edges)
+    return loop.infer()
 
 
-def _cycle(values: Ints) -> int:
-    """The short period with which `values` repeat, the first few aside; 1 if there is none."""
-    for period in range(1, MAX_ANCHORS_PER_STEP + 1):
-        settled = values[period:]  # The first step also creates the optimizer's state.
-        if len(settled) > period and np.array_equal(settled[period:], settled[:-period]):
-            return period
-    return 1
+def _outermost(slices: Slices, rows: Ints) -> Ints:
+    """Wrappers nest their markers, and functions call themselves."""
+    reach = np.maximum.accumulate(slices.end_ns[rows])
+    return rows[np.append(True, slices.start_ns[rows][1:] >= reach[:-1])[: len(rows)]]
 
 
-def _exact_period(values: Ints) -> int:
-    """The length of the shortest block of which `values` is two or more copies; 0 if none.
+def _per_step(slices: Slices, rows: Ints, anchors: Ints) -> int:
+    """How many optimizers or loaders a step uses: the period of their names and of the work
+    between them. The first few are left aside, since they also create the optimizer's state."""
+    label, sizes = slices.label[anchors], np.diff(np.searchsorted(rows, anchors))
+    for each in range(1, min(MAX_ANCHORS_PER_STEP, len(anchors) // 2) + 1):
+        settled = sizes[min(each, max(len(sizes) - each - 1, 0)) :]
+        low, high = np.sort([settled[each:], settled[:-each]], axis=0)
+        if (label[each:] == label[:-each]).all() and (high <= SAME_SIZE_RATIO * low).all():
+            return each
+    return min(period(label), MAX_ANCHORS_PER_STEP) or 1
 
-    Anything looser would take a model's layers for steps.
-    """
-    data = values.astype(np.int32).tobytes()
-    offset = (data + data).find(data, 1)
-    return offset // 4 if 0 < offset < len(data) and offset % 4 == 0 else 0
+
+def _between(updates: Ints, fetches: Ints) -> int:
+    """How many updates follow each fetch, if that is always the same few; else 1."""
+    counts = np.diff(np.searchsorted(updates, fetches))
+    counts = counts[counts > 0]
+    steady = len(counts) and (counts == counts[0]).all() and counts[0] <= MAX_ANCHORS_PER_STEP
+    return int(counts[0]) if steady else 1
+
+
+def _started_by(slices: Slices, anchors: Ints, loop: Loop) -> Ints:
+    """The edges of steps that go from the start of one anchor to that of the next."""
+    start, end = slices.start_ns[anchors], slices.end_ns[anchors]
+    filled = np.sum((end - start)[:-1]) >= FILLED_SHARE * (start[-1] - start[0]) > 0
+    return np.unique(np.append(start, end[-1] if filled else max(end[-1], loop.last_end_ns(start))))
+
+
+def _told(slices: Slices, track: int, stage: Stage) -> Turns:
+    """The steps by the user's word: the name of what starts each, their number, or both."""
+    name, count, loop = stage.options.step, stage.options.step_count, Loop(slices, track)
+    if name is None:
+        if turns := loop.counted(count or 1):
+            return turns
+        raise stage.refusal(
+            f"nothing in it repeats {count:,} times, or a multiple of that. Name what starts a "
+            f"step instead, with --step.{_suggestions(slices, track)}"
+        )
+    rank = slices.tracks.numbers("rank")[track]
+    rows = np.flatnonzero(_called(slices.labels, name).take(slices.label) & (slices.rank == rank))
+    if not len(rows):
+        raise stage.refusal(
+            f"has no annotation, function or operator called {name!r}.{_suggestions(slices, track)}"
+        )
+    rows = _outermost(slices, slices.outer_first(rows, slices.start_ns[rows]))
+    if len(rows) % (count or 1):
+        raise stage.refusal(f"{name!r} occurs {len(rows):,} times, which is not {count:,} steps.")
+    return Turns("named", _started_by(slices, rows[:: len(rows) // count if count else 1], loop))
+
+
+def _called(labels: Dictionary, name: str | None) -> Flags:
+    """The host's labels with this name, or of a function with it. A star matches anything."""
+    found = np.zeros(len(labels), bool)
+    if name is not None:
+        pattern = re.compile(r"(.*[ :])?" + ".*".join(map(re.escape, name.split("*"))), re.DOTALL)
+        names = labels.table["name"].to_pylist()
+        found[:] = [text is not None and bool(pattern.fullmatch(text)) for text in names]
+    return found & labels.test("kind", "op", "annotation", "python", "runtime")
+
+
+def _suggestions(slices: Slices, track: int) -> str:
+    """What is rarest among the things that recur is likeliest to occur once in a step."""
+    labels = slices.labels
+    counts = np.bincount(slices.label[slices.track == track], minlength=len(labels))
+    recurring = np.flatnonzero((counts > 1) & of_loop(labels))
+    names = labels.table["name"]
+    rarest = sorted((int(counts[label]), str(names[int(label)])) for label in recurring)
+    lines = "".join(f"\n  {name} ({count:,} times)" for count, name in rarest[:MAX_SUGGESTED])
+    return f" These recur:{lines}" if lines else ""

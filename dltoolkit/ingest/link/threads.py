@@ -84,6 +84,15 @@ class Census:
                 roles[np.lexsort((ops, launches, forward, markers, candidates))[-1]] = MAIN
         return roles
 
+    def is_one_of_several(self, track: int) -> bool:
+        """Whether other threads run programs of their own beside it all along, as a server's do."""
+        markers, ops, nodes = self._counts[:3]
+        ranks, first_ns, last_ns = self.tracks.numbers("rank"), self._first_ns[1], self._last_ns[1]
+        peers = (ranks == ranks[track]) & (ops * 2 >= max(ops[track], 1)) & (nodes == 0)
+        peers[track] = False
+        spans_ns = last_ns[peers] - first_ns[peers]
+        return bool(not markers[track] and (spans_ns * 2 > last_ns[track] - first_ns[track]).any())
+
     def host_work(self, tracks: Flags) -> tuple[int, int]:
         """When these tracks' work on the host starts and ends. Without any, it ends earlier."""
         first_ns, last_ns = self._first_ns[1, tracks], self._last_ns[1, tracks]

@@ -93,8 +93,10 @@ TABLES = {
         | {
             "origin": (
                 "VARCHAR",
-                "`marker`, or what it was inferred from: `optimizer`, `loader` or `repetition`; "
-                "`dispatch` for marked steps that end with the operators that they dispatched.",
+                "`marker`; `named` by the user; or what it was inferred from: `optimizer`, "
+                "`loader`, `annotation`, `backward`, `module`, `graph`, `compiled`, `function`, "
+                "`weights`, `sync` or mere `repetition`. `dispatch` for steps that end with the "
+                "operators that they dispatched.",
             )
         },
     ),
@@ -173,7 +175,8 @@ TABLES = {
             "activity": (
                 "VARCHAR",
                 "`operator`, `python` (outside any operator), `runtime`, `input`, `gc`, "
-                "`compile`, `sync`, `copy`, `alloc`, `communication` or `profiler`.",
+                "`compile`, `sync`, `copy`, `alloc`, `communication`, `profiler` or "
+                "`driver` (loading device code).",
             ),
             "event_id": ("BIGINT", "The event that was running; NULL if none was."),
             "name": ("VARCHAR", "Its name."),
