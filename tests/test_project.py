@@ -31,6 +31,7 @@ LAYERS = [
     ["common"],
 ]
 INGEST_LAYERS = [
+    ["rederive"],
     ["run"],
     ["enrich", "grouping"],
     ["trace"],

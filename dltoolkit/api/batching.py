@@ -10,6 +10,7 @@ from dltoolkit.batch.engines.base import Slurm
 from dltoolkit.batch.result import BatchResult
 from dltoolkit.common.errors import DLToolkitError, StoreError
 from dltoolkit.common.files import PathLike
+from dltoolkit.store import layout
 
 MAX_TASK_SECONDS = 1_000_000  # The system cannot wait much longer in one call.
 
@@ -33,6 +34,7 @@ def batch_into(
     `retry` tries failed inputs again and mends damaged runs. The work is done by `workers` local
     processes, by the Dask cluster at the address `scheduler`, or by `workers` jobs of `slurm`.
     A file whose reading, or a run whose analysis, takes over `task_seconds` becomes a failure.
+    Runs that other code made are derived again. To do only that, give the store as `archive`.
     """
 
     def whole(path: PathLike) -> Path:
@@ -42,10 +44,10 @@ def batch_into(
         raise DLToolkitError(f"A task's time limit must be from 1 to {MAX_TASK_SECONDS:,} seconds.")
     if dry_run:
         output, engine = None, engines.choose(None if slurm else workers, None, None)
-    elif output is None:
+    elif output is None and not layout.is_store(whole(archive)):
         raise StoreError(f"{archive}: where shall its runs go? Give a store with -o, or --dry-run.")
     else:
-        engine = engines.choose(workers, scheduler, slurm)
+        output, engine = output or archive, engines.choose(workers, scheduler, slurm)
     files = [whole(path) for path in ([jobs] if isinstance(jobs, str | os.PathLike) else jobs)]
     folder = None if output is None else whole(output)
     return run_batch(whole(archive), folder, engine, files, retry, task_seconds, show_progress)

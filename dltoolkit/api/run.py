@@ -15,7 +15,7 @@ from dltoolkit.report import outputs, phrases
 from dltoolkit.report.report import Report
 from dltoolkit.store import cache
 from dltoolkit.store.catalog import Catalog, FleetTables
-from dltoolkit.store.layout import StoredRun
+from dltoolkit.store.runs import StoredRun
 
 if TYPE_CHECKING:
     import duckdb

@@ -21,11 +21,13 @@ from dltoolkit.batch.result import BatchResult, Failure
 from dltoolkit.batch.status import Status
 from dltoolkit.batch.units import Batch, UnitWork
 from dltoolkit.batch.walk import Unit, walk
+from dltoolkit.common import plugins
 from dltoolkit.common.errors import StoreError, TraceError
 from dltoolkit.common.version import __version__
 from dltoolkit.common.wording import count
-from dltoolkit.store import layout
-from dltoolkit.store.layout import StoredRun
+from dltoolkit.diagnosis import rules
+from dltoolkit.store import layout, stamps
+from dltoolkit.store.runs import StoredRun
 
 TICK_SECONDS = 0.25
 OPEN_PER_WORKER = 2  # Units in hand. More would only fill the disk with unpacked archives.
@@ -41,32 +43,35 @@ def run_batch(
     task_seconds: float,
     show_progress: bool,
 ) -> BatchResult:
-    """Without `output` it is a dry run, which works in a temporary store."""
+    """Without `output` it is a dry run, which works in a temporary store.
+
+    If `archive` is the store itself, nothing is added, and its runs are brought up to date.
+    """
     started = time.monotonic_ns()
     if not os.path.exists(archive):
         raise TraceError(f"{archive}: no such file or folder.")
-    if layout.is_store(archive) or archive == output:
+    if layout.is_store(archive) != (archive == output):
         raise StoreError(
             f"{archive}: is the store. Give the folder of traces, and the store as -o."
         )
     warnings: list[str] = []
     job_rows = [row for path in job_files for row in jobs.read(path, warnings)]
-    with contextlib.ExitStack() as stack:
+    checked = rules.checked_plugins()
+    with plugins.using(checked), contextlib.ExitStack() as stack:
         status = stack.enter_context(contextlib.closing(Status(show_progress)))
         folder = output or Path(stack.enter_context(tempfile.TemporaryDirectory("", "dltoolkit-")))
         stack.enter_context(layout.writing(folder))
-        if layout.is_store(folder):
-            layout.read_runs(folder)  # Refuses a newer format before anything is written.
         layout.create(folder)
         book = stack.enter_context(ledger.opened(folder, status.say))
-        holdings = Holdings(folder, book.work)
+        holdings = Holdings(folder)
         if retry:
             holdings.forget_damaged()
-        context = tasks.Context(archive, book.work, __version__)
+        context = tasks.Context(archive, book.work, __version__, checked)
         dispatcher = Dispatcher(engine, context, task_seconds)
-        batch = Batch(archive, dispatcher, book, holdings, retry, None if output else [])
+        batch = Batch(archive, folder, dispatcher, book, holdings, retry, None if output else [])
         coordinator = _Coordinator(batch, engine, status)
         if job_rows:
+            layout.restrict(folder, job_files)
             index.add_jobs(folder, job_rows)
         try:
             with contextlib.closing(engine):
@@ -75,18 +80,21 @@ def run_batch(
             with contextlib.suppress(StoreError, OSError):
                 index.write_failures(folder, _failures(list(book.records.values())))
             raise
-        index.write_failures(folder, _failures(list(book.records.values())))
+        failures = _failures(list(book.records.values()))
+        index.write_failures(folder, failures + coordinator.unanalyzed)
         index.update(folder)
         records = [book.records[source] for source in coordinator.sources]
+        held = {run for record in records for run in record.run_ids}
+        held |= holdings.runs.keys() if archive == output else set()
         planned = batch.planned and index.with_jobs(
             folder, sorted(batch.planned, key=lambda group: group.paths)
         )
         return BatchResult(
             added=len(batch.added),
-            unchanged=len({run for record in records for run in record.run_ids} - batch.added),
+            unchanged=len(held - batch.added),
             passed_over=sum(record.passed_over for record in records),
-            failures=_failures(records),
-            warnings=warnings + coordinator.warnings,
+            failures=_failures(records) + coordinator.unanalyzed,
+            warnings=warnings + batch.warnings,
             elapsed_ns=time.monotonic_ns() - started,
             planned=planned,
         )
@@ -125,7 +133,7 @@ class _Coordinator:
         self._unwritten = 0
         self._failed = 0
         self.sources: set[str] = set()
-        self.warnings: list[str] = []
+        self.unanalyzed: list[Failure] = []  # Stored runs. Every batch tries them again.
 
     async def work(self, folder: Path) -> None:
         batch, waiting = self._batch, []
@@ -139,14 +147,17 @@ class _Coordinator:
                 batch.ledger.forget(source)  # Its failures go. Its runs stay.
         await self._each([partial(self._unit, *pair) for pair in waiting])
         stale = index.unsummarized(folder, list(batch.holdings.runs.values()))
-        await self._each([partial(self._summarize, run) for run in stale])
+        damaged = batch.holdings.damaged
+        runs = [*stale, *damaged.values()]
+        await self._each([partial(self._update, run, run.run_id in damaged) for run in runs])
 
     def _is_done(self, unit: Unit, stamp: str) -> bool:
         record = self._batch.ledger.records.get(str(unit.source))
         return (
             record is not None
             and record.stamp == stamp
-            and not (record.failures and (self._batch.retry or record.version != __version__))
+            and not (record.failures and self._batch.retry)
+            and (record.version == stamps.tables() or not (record.failures or unit.is_packed))
             and all(run_id in self._batch.holdings.runs for run_id in record.run_ids)
         )
 
@@ -188,10 +199,17 @@ class _Coordinator:
                 "store and in TMPDIR, and run the batch again: it goes on from here."
             )
 
-    async def _summarize(self, run: StoredRun) -> None:
-        """A run that `ingest` added, or that an older version analyzed."""
-        made = await self._batch.dispatcher.run(tasks.summarize, run)
+    async def _update(self, run: StoredRun, anew: bool) -> None:
+        """A run that `ingest` added, that other code made, or that its files may mend."""
+        batch = self._batch
+        with contextlib.suppress(StoreError):  # The task will meet the same, and say so.
+            anew = anew or run.is_outdated
+        made = await batch.dispatcher.run(tasks.update if anew else tasks.summarize, run)
         if isinstance(made, Refusal):
-            self.warnings.append(f"{run.folder}: was not analyzed: {made.cause}")
+            cause = f"is stored, but was not analyzed: {made.cause}"
+            self.unanalyzed.append(Failure(str(run.folder), made.kind, cause, None))
+        elif anew:
+            layout.update_run(batch.store, made, run)
         else:
-            made.replace(run.folder / summary.FILE)
+            layout.keep_beside(run, summary.FILE, made.read_bytes())
+            batch.ledger.discard(made.parent)

@@ -2,13 +2,13 @@
 
 Each file lists the runs that it covers. A reader drops the rows of runs that are gone and adds the
 summaries of the others, so a file that is old, damaged or missing costs time and is never wrong.
+Only `jobs` and `failures` cannot be gathered again.
 """
 
 import contextlib
 import json
 import os
 import tempfile
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,13 +20,12 @@ from dltoolkit.batch import jobs, summary
 from dltoolkit.batch.result import Failure, Group
 from dltoolkit.batch.summary import Summaries
 from dltoolkit.common.errors import StoreError, reason
-from dltoolkit.common.files import replacing
-from dltoolkit.common.version import __version__
 from dltoolkit.db import database
 from dltoolkit.db.database import Connection, Row, exact_path, literal
-from dltoolkit.store import layout
-from dltoolkit.store.layout import StoredRun
+from dltoolkit.store import access, checksums, layout, stamps
+from dltoolkit.store.runs import StoredRun
 from dltoolkit.store.schema.fleet import FAILURES, FLEET_TABLES, JOBS, SUMMARIES
+from dltoolkit.store.staging import staging, write_file
 
 _ENCODER = msgspec.json.Encoder()
 
@@ -38,8 +37,14 @@ def _path(folder: Path, table: str) -> Path:
 class Reader:
     """Gives the SELECT of a fleet table. `folder` is the store; None for a raw trace."""
 
-    def __init__(self, folder: Path | None, runs: Sequence[StoredRun], whole: bool) -> None:
-        """`whole`: these are all of the store's runs, not one that was picked."""
+    def __init__(
+        self, folder: Path | None, runs: Sequence[StoredRun], whole: bool, renew: bool
+    ) -> None:
+        """`whole`: these are all of the store's runs, not one that was picked.
+
+        `renew`: they are few enough to analyze again those that other code analyzed.
+        """
+        self._renew = renew
         self._folder = folder
         self._runs = runs
         self._whole = whole
@@ -56,23 +61,23 @@ class Reader:
         if self._folder is None or len(self._runs) == 1:  # As `analyze` has it now.
             rows = [row for run in self._runs for row in self._of(run, kept=False)[table]]
             return database.from_rows(rows, SUMMARIES[table].types)
-        covered = {table: _covered(db, self._folder, table)[1]}
+        covered = {table: set() if self._renew else _covered(db, self._folder, table)[1]}
         return _gather(db, self._folder, self._runs, covered, self._of)[table][0]
 
     def _of(self, run: StoredRun, kept: bool = True) -> Summaries:
         """A run that `ingest` added is analyzed now, and the result is kept if we may write."""
-        if found := self._unkept.get(run.run_id) or (summary.load(run) if kept else None):
+        if found := self._unkept.get(run.run_id) or (kept and summary.load(run, self._renew)):
             return found
-        text = summary.encode(run)
-        if kept:
-            with contextlib.suppress(StoreError):
-                with replacing(run.folder / summary.FILE) as file:
-                    file.write(text)
-                return dict(json.loads(text))
-        return self._unkept.setdefault(run.run_id, json.loads(text))
+        made = summary.make(run)
+        with contextlib.suppress(OSError):
+            if kept and access.may_change(run.folder):
+                layout.keep_beside(run, summary.FILE, summary.encode(run, made))
+                return made
+        return self._unkept.setdefault(run.run_id, made)
 
 
 def unsummarized(folder: Path, runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """Those that this code has yet to analyze."""
     with database.temporary() as db:
         covered = _current(db, folder, "runs")
     return [run for run in runs if run.run_id not in covered and not summary.load(run)]
@@ -80,12 +85,23 @@ def unsummarized(folder: Path, runs: Sequence[StoredRun]) -> list[StoredRun]:
 
 def update(folder: Path) -> None:
     """Add the summaries that each file lacks, and drop the runs that are gone."""
+    runs = layout.read_runs(folder)
     with database.temporary() as db:
         covered = {table: _current(db, folder, table) for table in SUMMARIES}
-        gathered = _gather(db, folder, layout.read_runs(folder), covered, summary.load)
-        for table, (select, ids) in gathered.items():
+        for table, (select, ids) in _gather(db, folder, runs, covered, summary.load).items():
             if ids != covered[table] or not ids:
-                _write(db, folder, table, select, json.dumps([__version__, sorted(ids)]))
+                _write(db, folder, table, select, json.dumps([stamps.findings(), sorted(ids)]))
+    seal_facts(folder)
+    layout.mark(folder, current=True)
+
+
+def seal_facts(folder: Path) -> None:
+    """Give checksums to the files of format 1 that nothing else would write again."""
+    for table in ("jobs", "failures"):
+        path = _path(folder, table)
+        if path.exists() and not checksums.is_sealed(path.read_bytes()):
+            with database.temporary() as db:
+                _write(db, folder, table, _stored(db, folder, table))
 
 
 def write_failures(folder: Path, failures: list[Failure]) -> None:
@@ -160,36 +176,44 @@ def _load_lines(db: Connection, path: Path, table: str) -> str:
 
 def _stored(db: Connection, folder: Path | None, table: str) -> str:
     types = (FLEET_TABLES | SUMMARIES)[table].types
-    if folder is None or not _path(folder, table).exists():
+    if folder is None or not (path := _path(folder, table)).exists():
         return database.empty(types)
-    return database.conform(db, f"FROM {database.read_parquet([_path(folder, table)])}", types)
+    try:
+        if table not in SUMMARIES and checksums.is_broken(path.read_bytes()):
+            raise ValueError("its checksum is wrong")
+        return database.conform(db, f"FROM {database.read_parquet([path])}", types)
+    except (OSError, ValueError, duckdb.Error) as error:
+        raise StoreError(
+            f"{path}: is damaged or unreadable: {reason(error)}. Restore it from a backup, or "
+            "remove it and run `dltoolkit batch` again, with all your --jobs files."
+        ) from error
 
 
 def _covered(db: Connection, folder: Path, table: str) -> tuple[str | None, set[str]]:
-    """The version that analyzed a file's runs, and their ids."""
-    path = literal(exact_path(_path(folder, table)))
-    try:
-        select = f"SELECT value FROM parquet_kv_metadata({path}) WHERE key = 'covers'"
-        version, ids = json.loads(database.scalar(db, select))
-    except (duckdb.Error, TypeError, ValueError):
-        return None, set()
-    return version, set(ids)
+    """The stamp of the code that analyzed a file's runs, and their ids. None if it is damaged."""
+    path = _path(folder, table)
+    select = f"FROM parquet_kv_metadata({literal(exact_path(path))}) WHERE key = 'covers'"
+    with contextlib.suppress(duckdb.Error, OSError, TypeError, ValueError):
+        if not checksums.is_broken(path.read_bytes()):
+            stamp, ids = json.loads(database.scalar(db, f"SELECT value {select}"))
+            return stamp, set(ids)
+    return None, set()
 
 
 def _current(db: Connection, folder: Path, table: str) -> set[str]:
-    version, ids = _covered(db, folder, table)
-    return ids if version == __version__ else set()
+    stamp, ids = _covered(db, folder, table)
+    return ids if stamp == stamps.findings() and layout.is_current(folder) else set()
 
 
 def _write(db: Connection, folder: Path, table: str, select: str, covers: str = "") -> None:
     target = _path(folder, table)
-    target.parent.mkdir(exist_ok=True)
-    partial = folder / "batch" / "work" / f"{uuid.uuid4().hex}.parquet"
-    try:
-        options = f"FORMAT parquet, COMPRESSION zstd, KV_METADATA {{covers: {literal(covers)}}}"
-        db.execute(f"COPY ({select}) TO {literal(partial)} ({options})")
-        partial.replace(target)
-    except duckdb.Error as error:
-        raise StoreError(f"{target}: cannot be written: {reason(error)}.") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    target.parent.mkdir(access.mode_of(folder), exist_ok=True)
+    notes = f"{{covers: {literal(covers)}, checksum: {literal(checksums.BLANK)}}}"
+    with staging(folder) as scratch:
+        try:
+            options = f"FORMAT parquet, COMPRESSION zstd, KV_METADATA {notes}"
+            db.execute(f"COPY ({select}) TO {literal(scratch / table)} ({options})")
+        except duckdb.Error as error:
+            raise StoreError(f"{target}: cannot be written: {reason(error)}.") from error
+        sealed = checksums.seal((scratch / table).read_bytes())
+        write_file(target, sealed, layout.file_mode(folder), scratch)

@@ -11,7 +11,6 @@ Every entry appears by a rename. Losing one costs only the time to make it again
 
 import contextlib
 import errno
-import json
 import os
 import shutil
 import time
@@ -24,10 +23,10 @@ from typing import Any
 from dltoolkit.batch.model import Refusal
 from dltoolkit.batch.result import Failure
 from dltoolkit.batch.tasks import trace_id
-from dltoolkit.common.files import replacing
-from dltoolkit.common.version import __version__
 from dltoolkit.ingest.discover import Input, digest
 from dltoolkit.ingest.trace import Identity
+from dltoolkit.store import access, checksums, layout, stamps
+from dltoolkit.store.staging import write_file
 
 ABANDONED_SECONDS = 7 * 24 * 3600
 
@@ -39,16 +38,18 @@ class Record:
     run_ids: list[str]
     failures: list[Failure]
     passed_over: int
-    version: str = __version__
+    version: str  # The stamp of the code that read its files.
 
 
 class Ledger:
     def __init__(self, folder: Path, work: Path) -> None:
         self.work = work
+        self._store = folder.parent
         self.tables = folder / "read"
         self._units, self._files = folder / "units", folder / "files"
-        for path in (self.work, self.tables, self._units, self._files):
-            path.mkdir(parents=True, exist_ok=True)
+        for path in (self.tables, self._units, self._files):
+            path.mkdir(access.mode_of(self._store), exist_ok=True)
+        work.mkdir(0o700)
         self.records: dict[str, Record] = {}
         for path in self._units.glob("[!.]*.json"):
             with contextlib.suppress(KeyError, TypeError):
@@ -57,7 +58,7 @@ class Ledger:
                 self.records[values["source"]] = Record(**values)
 
     def record(self, record: Record) -> None:
-        _save(self._units / f"{digest(record.source)}.json", asdict(record))
+        self._save(self._units / f"{digest(record.source)}.json", asdict(record))
         self.records[record.source] = record
 
     def forget(self, source: str) -> None:
@@ -71,14 +72,16 @@ class Ledger:
         else:
             trace, folder = outcome
             values = {key: value for key, value in vars(trace).items() if key != "file"}
+            if self.recall(file) != trace:  # Other code, or other content, gave what is there.
+                self.drop_tables(trace)
             if not self.has_tables(trace):
                 folder.rename(self.tables / trace.trace_id)
             shutil.rmtree(folder.parent, ignore_errors=True)
-        _save(self._files / f"{trace_id(file)}.json", values | {"version": __version__})
+        self._save(self._files / f"{trace_id(file)}.json", values | {"version": stamps.tables()})
 
     def recall(self, file: Input) -> Identity | Refusal | None:
         values = _load(self._files / f"{trace_id(file)}.json")
-        if values.pop("version", None) == __version__:
+        if values.pop("version", None) == stamps.tables():
             with contextlib.suppress(TypeError):
                 return Refusal(**values) if "cause" in values else Identity(file, **values)
         return None
@@ -96,12 +99,18 @@ class Ledger:
             folder.rename(doomed)
         shutil.rmtree(doomed, ignore_errors=True)
 
+    def _save(self, path: Path, values: dict[str, Any]) -> None:
+        write_file(path, checksums.to_json(values), layout.file_mode(self._store), self.work)
+
 
 @contextlib.contextmanager
 def opened(store: Path, say: Callable[[str], None]) -> Iterator[Ledger]:
     """Waits for another batch to end, and clears away what killed ones left."""
     folder = store / "batch"
-    (folder / "work").mkdir(parents=True, exist_ok=True)
+    for path in (folder, folder / "work"):
+        path.mkdir(access.mode_of(store), exist_ok=True)
+    if not (folder / "lock").exists():
+        (folder / "lock").touch(layout.file_mode(store))
     with (folder / "lock").open("a") as lock:
         alone = _lock(lock.fileno(), say)
         left = list((folder / "work").iterdir())
@@ -132,13 +141,8 @@ def _lock(descriptor: int, say: Callable[[str], None]) -> bool:
     return True
 
 
-def _save(path: Path, values: dict[str, Any]) -> None:
-    with replacing(path) as file:
-        json.dump(values, file)
-
-
 def _load(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
+        return checksums.from_json(path.read_bytes())
+    except (FileNotFoundError, ValueError):
         return {}

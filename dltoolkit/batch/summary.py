@@ -8,14 +8,15 @@ from pathlib import Path
 
 from dltoolkit.analyses import all_analyses
 from dltoolkit.batch.jobs import job_id_in
-from dltoolkit.common.version import __version__
 from dltoolkit.db.database import Row
 from dltoolkit.diagnosis.summary.build import summarize
 from dltoolkit.diagnosis.summary.model import Summary
 from dltoolkit.diagnosis.summary.table import finding_rows
 from dltoolkit.ingest.discover import digest
+from dltoolkit.store import checksums, stamps
 from dltoolkit.store.catalog import Catalog
-from dltoolkit.store.layout import StoredRun
+from dltoolkit.store.runs import StoredRun
+from dltoolkit.store.schema.fleet import SUMMARIES
 
 Summaries = dict[str, list[Row]]
 
@@ -69,8 +70,8 @@ WHERE regexp_matches(o.name,
 GROUP BY ALL ORDER BY ALL"""
 
 
-def encode(run: StoredRun) -> str:
-    """An object with the version, and a list of rows for each of `schema.fleet.SUMMARIES`."""
+def make(run: StoredRun) -> Summaries:
+    """A list of rows for each of `schema.fleet.SUMMARIES`."""
     with contextlib.closing(Catalog([run], all_analyses())) as catalog:
         report = summarize(catalog)
         facts = catalog.rows(_FACTS)[0]
@@ -92,16 +93,21 @@ def encode(run: StoredRun) -> str:
         "findings": finding_rows(report),
     }
     named = {name: [row | {"run_id": run.run_id} for row in rows] for name, rows in tables.items()}
-    # A file name need not be valid UTF-8, and JSON must.
-    text = json.dumps({"version": __version__} | named, ensure_ascii=False)
-    return text.encode(errors="replace").decode()
+    # A file name need not be valid UTF-8, and the database's text must.
+    return dict(json.loads(json.dumps(named, ensure_ascii=False).encode(errors="replace")))
 
 
-def load(run: StoredRun) -> Summaries | None:
-    """None if it is missing, damaged, or made by another version."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        if (found := json.loads((run.folder / FILE).read_bytes()))["version"] == __version__:
-            return dict(found)
+def encode(run: StoredRun, tables: Summaries) -> bytes:
+    """The content of `FILE`, with the stamp of this code if it also made the run's tables."""
+    return checksums.to_json({"version": "" if run.is_outdated else stamps.findings()} | tables)
+
+
+def load(run: StoredRun, current: bool = True) -> Summaries | None:
+    """None if it is missing or damaged or, with `current`, if other code made it."""
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        found = checksums.from_json((run.folder / FILE).read_bytes())
+        if found.pop("version") == stamps.findings() or not current:
+            return {table: found.get(table, []) for table in SUMMARIES}
     return None
 
 

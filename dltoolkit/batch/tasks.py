@@ -4,7 +4,7 @@ import gc
 import shutil
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,17 +13,19 @@ import duckdb
 from dltoolkit.batch import summary, survey
 from dltoolkit.batch.model import Refusal
 from dltoolkit.common.errors import DLToolkitError, StoreError, TraceError, reason
+from dltoolkit.common.plugins import Plugins, using
 from dltoolkit.common.resources import Resources
 from dltoolkit.common.version import __version__
 from dltoolkit.ingest import grouping
 from dltoolkit.ingest.discover import Input, Plan, digest
 from dltoolkit.ingest.enrich import enrich
 from dltoolkit.ingest.enrich.base import Linked
-from dltoolkit.ingest.run import manifest_of
+from dltoolkit.ingest.rederive import rederive
+from dltoolkit.ingest.run import manifest_of, origins_of
 from dltoolkit.ingest.stage import Options
 from dltoolkit.ingest.trace import Identity, ingest_trace
-from dltoolkit.store import layout
-from dltoolkit.store.layout import StoredRun
+from dltoolkit.store import stamps
+from dltoolkit.store.runs import StoredRun, write_manifest
 
 T = TypeVar("T")
 
@@ -33,6 +35,8 @@ class Context:
     archive: Path
     work: Path
     version: str
+    plugins: Plugins = field(default_factory=Plugins)
+    stamp: str = field(default_factory=stamps.tables)
 
 
 @dataclass(frozen=True)
@@ -43,20 +47,23 @@ class Assembly:
     traces: list[Identity]
     tables: Path  # Holds a folder for each trace.
     job_id: str | None
-    unpacked: tuple[Path, Path] | None  # The temporary folder, and the archive that it stands for.
 
 
 def attempt(context: Context, task: Callable[..., T], *arguments: object) -> T | Refusal:
     """Whatever goes wrong with one input is a result. Only an unfit worker is an error."""
-    if context.version != __version__:
-        raise StoreError(f"A worker has DLToolkit {__version__}. Install {context.version} there.")
-    for path in (context.work, context.archive):
+    if (context.version, context.stamp) != (__version__, stamps.tables()):
+        raise StoreError(
+            f"A worker has other code than this DLToolkit {context.version}, and calls it "
+            f"{__version__}. Install the same there."
+        )
+    for path in (context.work, context.archive, *context.plugins.files):
         if not path.exists():
             raise StoreError(f"{path}: a worker cannot see it. Workers need this machine's paths.")
     work = context.work / uuid.uuid4().hex
     try:
         work.mkdir()
-        return task(work, *arguments)
+        with using(context.plugins):
+            return task(work, *arguments)
     except Exception as error:
         shutil.rmtree(work, ignore_errors=True)
         return _refusal(error)
@@ -101,28 +108,33 @@ def read(work: Path, file: Input) -> tuple[Identity, Path] | Refusal:
 def assemble(work: Path, run: Assembly) -> Path:
     """Works on copies of the tables, since it changes them and may be run again."""
     plan = run.plan
+    origins = origins_of(plan.inputs, plan.side_files)
     linked = Linked(work, run.traces, list(plan.side_files), Options(), list(plan.warnings))
     for trace in run.traces:
         shutil.copytree(run.tables / trace.trace_id, work / trace.trace_id)
         _name_run(linked, trace.trace_id, plan.run_id)
     enrich(linked)
-    if run.unpacked:
-        temporary, shown = map(str, run.unpacked)
-        linked.warnings[:] = [warning.replace(temporary, shown) for warning in linked.warnings]
     manifest = replace(
-        manifest_of(plan, linked),
+        manifest_of(plan, linked, origins, plan.warnings),
         job_id=run.job_id,
         paths=[file.stored_path for file in plan.inputs],
         recordings=sorted(map(recording_id, run.traces)),
     )
-    layout.write_manifest(work, manifest)
+    write_manifest(work, manifest)
     summarize(work, StoredRun(work, plan.run_id))
     return work
 
 
 def summarize(work: Path, run: StoredRun) -> Path:
-    (work / summary.FILE).write_text(summary.encode(run), encoding="utf-8")
+    (work / summary.FILE).write_bytes(summary.encode(run, summary.make(run)))
     return work / summary.FILE
+
+
+def update(work: Path, run: StoredRun) -> Path:
+    """Derive the tables of a run again, and analyze it."""
+    rederive(run, work)
+    summarize(work, StoredRun(work, run.run_id))
+    return work
 
 
 def _name_run(run: Linked, trace: str, run_id: str) -> None:

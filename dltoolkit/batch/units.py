@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dltoolkit.batch import tasks
 from dltoolkit.batch.dispatch import Dispatcher
-from dltoolkit.batch.holdings import Holdings
+from dltoolkit.batch.holdings import Holdings, Outcome
 from dltoolkit.batch.jobs import job_id_in, job_id_noted
 from dltoolkit.batch.ledger import Ledger, Record
 from dltoolkit.batch.model import Candidates, Refusal, Survey
@@ -18,6 +18,7 @@ from dltoolkit.batch.walk import Unit
 from dltoolkit.ingest import grouping
 from dltoolkit.ingest.discover import Input, Plan
 from dltoolkit.ingest.trace import Identity
+from dltoolkit.store import layout, stamps
 
 
 @dataclass
@@ -25,12 +26,14 @@ class Batch:
     """What the units of one batch share."""
 
     archive: Path
+    store: Path
     dispatcher: Dispatcher
     ledger: Ledger
     holdings: Holdings
     retry: bool
     planned: list[Group] | None  # A dry run fills it instead of the store.
     added: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
     files_read: int = 0
 
     def job_id(self, path: str) -> str | None:
@@ -51,6 +54,7 @@ class UnitWork:
         else:
             found = await batch.dispatcher.run(survey, self._unit)
         self._survey = Survey(refusals={source: found}) if isinstance(found, Refusal) else found
+        self._restrict()
         jobs, refused = [], defaultdict[str | None, list[str]](list)
         for path, refusal in self._survey.refusals.items():
             if refusal.kind != "foreign":
@@ -70,7 +74,14 @@ class UnitWork:
         ]
         again = self._unit.fault or any(failure.kind == "unwritten" for failure in failures)
         others = len(self._survey.refusals) - len(failures)
-        return Record(source, None if again else stamp, sorted(self._run_ids), failures, others)
+        run_ids = sorted(self._run_ids)
+        return Record(source, None if again else stamp, run_ids, failures, others, stamps.tables())
+
+    def _restrict(self) -> None:
+        """Before anything of these files is written, even to the ledger."""
+        found = self._survey
+        paths = [file.stored_path for folder in found.folders for file in folder.inputs]
+        layout.restrict(self._batch.store, paths)
 
     async def _job(self, folder: Candidates, files: list[Input], refused: list[str]) -> None:
         """The files that name one job id, or none. They may still be several runs."""
@@ -120,31 +131,31 @@ class UnitWork:
         plan = self._describe(folder, [trace.file for trace in traces], lost)
         if batch.planned is not None:
             self._plan(plan)
-        elif run_id := batch.holdings.holding(plan) or await self._assemble(plan, traces):
-            self._run_ids.append(run_id)
+        elif outcome := batch.holdings.holding(plan) or await self._assemble(plan, traces):
+            self._run_ids.append(outcome.run_id)
+            batch.warnings += outcome.warnings
+            batch.added |= {outcome.run_id} if outcome.added else set()
         for trace in traces:
             batch.ledger.drop_tables(trace)
 
-    async def _assemble(self, plan: Plan, traces: list[Identity]) -> str | None:
-        batch, unpacked = self._batch, self._survey.unpacked
+    async def _assemble(self, plan: Plan, traces: list[Identity]) -> Outcome | None:
+        batch = self._batch
         # A trace that an earlier run holds was changed there by that run's side files.
         lacking = [trace.file for trace in traces if not batch.ledger.has_tables(trace)]
-        if any(isinstance(o, Refusal) for o in await asyncio.gather(*map(self._read, lacking))):
+        outcomes = await asyncio.gather(*map(self._read, lacking))
+        again = {trace.trace_id: trace for trace in outcomes if isinstance(trace, Identity)}
+        if len(again) < len(lacking):
             return None
-        assembly = tasks.Assembly(
-            plan,
-            traces,
-            batch.ledger.tables,
-            batch.job_id(plan.inputs[0].stored_path),
-            (unpacked, self._unit.source) if unpacked else None,
-        )
+        traces = [again.get(trace.trace_id, trace) for trace in traces]
+        job_id = batch.job_id(plan.inputs[0].stored_path)
+        assembly = tasks.Assembly(plan, traces, batch.ledger.tables, job_id)
         staged = await batch.dispatcher.run(tasks.assemble, assembly)
         if isinstance(staged, Refusal):
             self._survey.refusals |= {file.stored_path: staged for file in plan.inputs}
             return None
-        batch.holdings.add(staged)
-        batch.added.add(plan.run_id)
-        return plan.run_id
+        outcome = batch.holdings.add(staged)
+        batch.ledger.discard(staged)
+        return outcome
 
     def _describe(self, folder: Candidates, files: list[Input], warnings: list[str]) -> Plan:
         """The name does not depend on other runs in the folder, since the run's id follows it."""
@@ -152,7 +163,8 @@ class UnitWork:
         name = "/".join(Path(source).parts[-1 if files[1:] else -2 :])
         places = {file.path.parent for file in files}
         sides = [side for side in folder.side_files if places & set(side.path.parents[:2])]
-        return Plan(name, source, files, warnings, tuple(dict.fromkeys(sides)))
+        unpacked = ((self._survey.unpacked, self._unit.source),) if self._survey.unpacked else ()
+        return Plan(name, source, files, warnings, tuple(dict.fromkeys(sides)), unpacked)
 
     def _plan(self, plan: Plan) -> None:
         assert self._batch.planned is not None

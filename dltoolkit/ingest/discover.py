@@ -7,7 +7,6 @@ import re
 import shutil
 import stat
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from dltoolkit.ingest import sidefiles
 from dltoolkit.ingest.formats import detect
 from dltoolkit.ingest.sidefiles import SideFile
 from dltoolkit.store.layout import RUNS, is_store
+from dltoolkit.store.staging import temporary
 
 STDIN = "-"
 MAX_DEPTH = 4  # JAX writes plugins/profile/<time>/<host>.xplane.pb.
@@ -45,13 +45,27 @@ class Plan:
     inputs: list[Input]
     warnings: list[str]
     side_files: tuple[SideFile, ...] = ()
+    unpacked: tuple[tuple[Path, Path], ...] = ()  # Temporary folders, each with its archive.
+    edition: int = 0  # Tells apart the runs of files that were rewritten with their size and time.
 
     @property
     def run_id(self) -> str:
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", _EXTENSIONS.sub("", self.name)).strip("-")
         stamps = [file.fingerprint for file in self.inputs] + [f.stamp for f in self.side_files]
-        suffix = digest(self.source, *stamps)[:12]
+        suffix = digest(self.source, *stamps, *range(self.edition))[:12]
         return f"{stem[:40] or 'run'}-{suffix}"
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """All that reading it opens, by the paths that a manifest has for them."""
+        sides = (path for side in self.side_files for path in (side.path, *side.parts))
+        return {self.shown(str(p)): p for p in sides} | {f.stored_path: f.path for f in self.inputs}
+
+    def shown(self, text: str) -> str:
+        """With ARCHIVE/MEMBER for each file that was unpacked."""
+        for folder, archive in self.unpacked:
+            text = text.replace(str(folder), str(archive))
+        return text
 
 
 def digest(*parts: object) -> str:
@@ -72,8 +86,7 @@ def discover(path: Path, side_paths: Sequence[Path] = ()) -> Iterator[Plan]:
             if stat.S_ISDIR(mode):
                 plan = _folder(path)
             elif stat.S_ISFIFO(mode):
-                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="dltoolkit-"))
-                plan = _pipe(path, Path(scratch, "input"))
+                plan = _pipe(path, stack.enter_context(temporary()) / "input")
             else:
                 plan = _file(path)
         except FileNotFoundError as error:

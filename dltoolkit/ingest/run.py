@@ -1,9 +1,11 @@
 """Ingest the files of one run into a folder."""
 
+import contextlib
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from dltoolkit.common.errors import ForeignFileError, TraceError
@@ -12,9 +14,12 @@ from dltoolkit.ingest import grouping
 from dltoolkit.ingest.discover import Input, Plan, digest, looks_like_trace
 from dltoolkit.ingest.enrich import enrich
 from dltoolkit.ingest.enrich.base import Linked
+from dltoolkit.ingest.sidefiles import SideFile
 from dltoolkit.ingest.stage import Options
 from dltoolkit.ingest.trace import Identity, ingest_trace
-from dltoolkit.store.layout import Manifest, write_manifest
+from dltoolkit.store import stamps
+from dltoolkit.store.origins import Origin
+from dltoolkit.store.runs import Manifest, write_manifest
 
 MAX_LISTED = 10
 
@@ -23,6 +28,7 @@ def ingest_run(
     plan: Plan, folder: Path, options: Options, advance: Callable[[int], None] = lambda _: None
 ) -> None:
     """`advance` is told how many more bytes of the input files were read."""
+    origins = origins_of(plan.inputs, plan.side_files)  # First, in case one changes meanwhile.
     resources = Resources()
     at_once = resources.at_once(len(plan.inputs))
     abandoned = threading.Event()
@@ -70,18 +76,37 @@ def ingest_run(
     _refuse_unrelated(plan, traces)
     linked = Linked(folder, traces, list(plan.side_files), options, warnings)
     enrich(linked)
-    write_manifest(folder, manifest_of(plan, linked))
+    write_manifest(folder, manifest_of(plan, linked, origins, [f"Left out {e}" for e in faults]))
 
 
-def manifest_of(plan: Plan, run: Linked) -> Manifest:
+def origins_of(inputs: Sequence[Input], sides: Sequence[SideFile]) -> list[Origin]:
+    files: dict[Path, tuple[str, str | None]] = {}
+    for side in sides:
+        files |= dict.fromkeys(side.parts, ("part", None))
+    files |= {side.path: (side.kind, None) for side in sides}
+    files |= {file.path: ("trace", file.stored_path) for file in inputs}
+    origins = []
+    for path, (kind, stored_path) in files.items():
+        with contextlib.suppress(OSError):  # Whatever reads it will say so.
+            origins.append(Origin.of(path, kind, stored_path))
+    return origins
+
+
+def manifest_of(plan: Plan, run: Linked, origins: list[Origin], left_out: list[str]) -> Manifest:
     return Manifest(
         run_id=plan.run_id,
         name=plan.name,
         source=plan.source,
         fingerprints=[file.fingerprint for file in plan.inputs],
         trace_ids=[trace.trace_id for trace in run.traces],
-        warnings=run.warnings,
+        warnings=list(map(plan.shown, run.warnings)),
         modified_ns=min(filter(None, (file.modified_ns for file in plan.inputs)), default=None),
+        origins=[replace(origin, path=plan.shown(origin.path)) for origin in origins],
+        step=run.options.step,
+        step_count=run.options.step_count,
+        repairs=[*left_out, *(repair for trace in run.traces for repair in trace.repairs)],
+        read_by=stamps.reader(),
+        derived_by=stamps.tables(),
     )
 
 

@@ -35,6 +35,7 @@ class SideFile:
     kind: str
     stamp: str  # Changes when the file does.
     named: bool = field(default=False, compare=False)  # By the user.
+    parts: tuple[Path, ...] = field(default=(), compare=False)  # Other files that it stands for.
 
 
 def beside(folder: Path) -> list[SideFile]:
@@ -45,9 +46,9 @@ def beside(folder: Path) -> list[SideFile]:
         tried = [
             n for n in names if ".json" in n and (len(names) <= MAX_OPENED or _GRAPH_NAME.search(n))
         ]
-        graphs = [_side_file(folder / n, "execution-trace") for n in tried if _is_graph(folder / n)]
+        graphs = [side_file(folder / n, "execution-trace") for n in tried if _is_graph(folder / n)]
         return graphs + [
-            _side_file(path, kind)
+            side_file(path, kind)
             for kind, (patterns, _) in _KINDS.items()
             for pattern in patterns
             if not (crowded and "/" in pattern)
@@ -96,7 +97,7 @@ def given(paths: Iterable[Path]) -> tuple[list[SideFile], list[str]]:
     files, warnings = [], []
     for path in paths:
         try:
-            found = beside(path) if path.is_dir() else [_side_file(path, _kind(path))]
+            found = beside(path) if path.is_dir() else [side_file(path, _kind(path))]
             if not found:
                 raise TraceError("it holds no side file")
             files += [replace(file, named=True) for file in found]
@@ -115,9 +116,9 @@ def _kind(path: Path) -> str:
     raise TraceError("it is no execution trace or compile log, nor the notes of `dltoolkit record`")
 
 
-def _side_file(path: Path, kind: str) -> SideFile:
+def side_file(path: Path, kind: str) -> SideFile:
     path = Path(os.path.abspath(path))
     # A recording's notes stand for the detailed files that they name, too.
     named = sorted(path.parent.glob("detail/*")) if kind == "recording" else []
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in (path, *named)]
-    return SideFile(path, kind, ascii(stamps))
+    return SideFile(path, kind, ascii(stamps), parts=tuple(filter(Path.is_file, named)))

@@ -1,8 +1,8 @@
 """Ingest one file: read it, link it and write its tables."""
 
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import duckdb
@@ -17,6 +17,7 @@ from dltoolkit.ingest.formats import reader
 from dltoolkit.ingest.source import Source, open_source
 from dltoolkit.ingest.stage import Options, Stage
 from dltoolkit.store.schema import TABLES
+from dltoolkit.store.staging import temporary
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,17 @@ class Identity:
     start_ns: int  # Wall time, as far as the file gives it.
     end_ns: int
     jit: bool = False
+    repairs: list[str] = field(default_factory=list, compare=False)  # Strict reading refuses these.
+
+
+class _Stage(Stage):
+    """Tells damage from other warnings, so that a stored run can still be refused as damaged."""
+
+    repairs: tuple[str, ...] = ()
+
+    def damage(self, message: str) -> None:
+        super().damage(message)
+        self.repairs += (message,)
 
 
 def ingest_trace(
@@ -42,20 +54,34 @@ def ingest_trace(
     advance: Callable[[int], None],
 ) -> Identity:
     """Write one Parquet file for each table into the new `folder`, whose name is the trace id."""
+
+    def fill(stage: Stage) -> None:
+        with open_source(file.path, advance) as source:
+            _read(file, source, stage)
+
+    return link_trace(file, run_id, folder, options, resources, fill)
+
+
+def link_trace(
+    file: Input,
+    run_id: str,
+    folder: Path,
+    options: Options,
+    resources: Resources,
+    fill: Callable[[Stage], None],
+    earlier_warnings: Sequence[str] = (),
+) -> Identity:
+    """The same for the records that `fill` stages, which may be those of a stored trace."""
     try:
-        with (
-            tempfile.TemporaryDirectory(prefix="dltoolkit-") as scratch,
-            connect(resources, Path(scratch, "spill")) as db,
-        ):
-            stage = Stage(file.label, db, Path(scratch), resources, options)
-            with open_source(file.path, advance) as source:
-                _read(file, source, stage)
+        with temporary() as scratch, connect(resources, scratch / "spill") as db:
+            stage = _Stage(file.label, db, scratch, resources, options)
+            fill(stage)
             stage.publish()
-            return _link_and_write(file, run_id, stage, folder)
+            return _link_and_write(file, run_id, stage, folder, earlier_warnings)
     except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
         raise StoreError(
             f"{file.label}: ran out of room, or could not write, while reading it: "
-            f"{reason(error)}. It writes to {folder.parent.parent} and to "
+            f"{reason(error)}. It writes to {folder.parents[2]} and to "
             f"{tempfile.gettempdir()} (TMPDIR)."
         ) from error
     except (duckdb.OutOfRangeException, duckdb.ConversionException) as error:
@@ -74,7 +100,9 @@ def _read(file: Input, source: Source, stage: Stage) -> None:
         stage.damage(source.damage)
 
 
-def _link_and_write(file: Input, run_id: str, stage: Stage, folder: Path) -> Identity:
+def _link_and_write(
+    file: Input, run_id: str, stage: _Stage, folder: Path, earlier_warnings: Sequence[str]
+) -> Identity:
     from dltoolkit.ingest.link import link
     from dltoolkit.ingest.link.tables import staged
     from dltoolkit.ingest.writer import Writer
@@ -87,6 +115,9 @@ def _link_and_write(file: Input, run_id: str, stage: Stage, folder: Path) -> Ide
     dialect = dialects.choose(stage)
     extent = link(stage, dialect, writer)
     header = stage.header
+    # What linking says again, if with another count, was not the reader's warning.
+    topics = {warning.partition(":")[0] for warning in stage.warnings}
+    of_reader = [warning for warning in earlier_warnings if warning.partition(":")[0] not in topics]
     summary = {
         "run_id": run_id,
         "path": file.stored_path,
@@ -99,13 +130,13 @@ def _link_and_write(file: Input, run_id: str, stage: Stage, folder: Path) -> Ide
         "span_ns": extent.span_ns,
         "metadata": msgspec.json.encode(header.metadata).decode(),
         "cut_off": stage.cut_off,
-        "warnings": stage.warnings,
+        "warnings": of_reader + stage.warnings,
     }
     types = TABLES["traces"].types
     row = ", ".join(f"{literal(v)}::{types[name]} AS {name}" for name, v in summary.items())
     writer.write("traces", staged(stage.db, f"(SELECT {row})"))
     start_ns = (header.base_ns or 0) + (extent.start_ns or 0)
     end_ns = start_ns + (extent.span_ns or 0)
-    return Identity(
-        file, folder.name, header.rank, header.world_size, extent.pid, start_ns, end_ns, extent.jit
-    )
+    process = header.rank, header.world_size, extent.pid
+    repairs = [f"{file.stored_path}: {repair}" for repair in (*of_reader, *stage.repairs)]
+    return Identity(file, folder.name, *process, start_ns, end_ns, extent.jit, repairs)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dltoolkit.common import secrets
 from dltoolkit.db.arrays import BATCH_ROWS, coded, strings
 from dltoolkit.store.schema import TABLES
 
@@ -81,6 +82,9 @@ class Writer:
             count = len(next(iter(batch.values())))
             columns = {"trace_id": coded(np.zeros(count, np.int32), strings([self.trace_id]))}
             columns |= batch
+            if "metadata" in columns:  # It holds command lines, environments and lines of source.
+                texts = columns["metadata"].to_pylist()
+                columns["metadata"] = strings([secrets.mask_json(text) for text in texts])
             arrays = [_as(columns[field.name], field.type) for field in schema]
             parquet.write_batch(pa.RecordBatch.from_arrays(arrays, schema=schema))
 

@@ -5,34 +5,51 @@ import hashlib
 import json
 import os
 import re
-import shutil
+import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from isal import isal_zlib
 
 from dltoolkit.common.errors import DLToolkitError, StoreError
-from dltoolkit.common.files import replacing
 from dltoolkit.common.resources import parse_size
 from dltoolkit.models.hardware import table
-from dltoolkit.store import layout, library
-from dltoolkit.store.layout import StoredRun
+from dltoolkit.store import layout, stamps
+from dltoolkit.store.runs import MANIFEST, StoredRun, encode_manifest, read_run
+from dltoolkit.store.staging import staging, write_file
 
 FOLDER_VARIABLE = "DLTOOLKIT_CACHE_DIR"
 LIMIT_VARIABLE = "DLTOOLKIT_CACHE_LIMIT"
 DEFAULT_LIMIT = "2GB"
 IN_USE_SECONDS = 600  # An entry this fresh may be open in another process.
-ABANDONED_SECONDS = 24 * 3600
 
-_BUILDERS = ("store/schema", "ingest", "models")
-_CHECKSUM = "checksum"
 _ENTRY = re.compile(r"[0-9a-f]{32}")
+_TAG = "dltoolkit-cache"  # A file in each entry. Those of format 1 have a `checksum` instead.
 
 T = TypeVar("T")
+Build = Callable[[Path], None]
+
+
+@dataclass(frozen=True)
+class _CachedRun(StoredRun):
+    """Its tables are checked when one is first needed, which for a cached report is never."""
+
+    build: Build
+    checked: threading.Event = field(default_factory=threading.Event)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def files(self, table: str, trace_id: str | None = None) -> list[Path]:
+        with self.lock:
+            if not (self.checked.is_set() or self.is_whole()):
+                with layout.writing(self.folder):
+                    _make(self.folder, self.build)
+                vars(self).pop("manifest", None)
+            self.checked.set()
+        return self._paths(table, trace_id)
 
 
 def folder() -> Path:
@@ -43,35 +60,58 @@ def folder() -> Path:
     return platformdirs.user_cache_path("dltoolkit")
 
 
-def fetch(identity: str, build: Callable[[Path], None]) -> StoredRun:
+def fetch(identity: str, build: Build, files: Mapping[str, Path]) -> StoredRun:
     """The cached run with this identity, which `build` writes if need be.
 
-    Raises `OSError` if the cache cannot be written.
+    `files` are those whose content must not have changed, by the paths that the manifest has for
+    them. Raises `OSError` if the cache cannot be written.
     """
     root, limit = folder() / "runs", _limit_bytes()
-    entry = root / hashlib.sha256(f"{identity} {_stamp(*_BUILDERS)}".encode()).hexdigest()[:32]
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        if (entry / _CHECKSUM).read_text() == _checksum(entry):
+    entry = root / hashlib.sha256(f"{identity} {stamps.tables()}".encode()).hexdigest()[:32]
+    with contextlib.suppress(StoreError):
+        run = read_run(entry)
+        if _confirm(run, files):
             with contextlib.suppress(OSError):
-                entry.touch()
-            return layout.read_run(entry)
+                os.utime(entry)
+            return _CachedRun(entry, run.run_id, build)
     root.mkdir(parents=True, exist_ok=True, mode=0o700)
-    if entry.exists():
-        layout.remove(entry, root)
-    with layout.staging(root) as scratch:
-        build(scratch)
-        (scratch / _CHECKSUM).write_text(_checksum(scratch))
-        layout.publish(scratch, entry)
+    _make(entry, build)
     with contextlib.suppress(OSError):  # Another process may be evicting too.
         _evict(root, limit)
-    return layout.read_run(entry)
+    return _CachedRun(entry, read_run(entry).run_id, build)
+
+
+def _make(entry: Path, build: Build) -> None:
+    layout.remove(entry, entry.parent)
+    with staging(entry.parent) as scratch:
+        build(scratch)
+        (scratch / _TAG).touch()
+        for path in (scratch, *scratch.rglob("*")):
+            with contextlib.suppress(OSError):  # Some file systems have no modes.
+                path.chmod(0o700 if path.is_dir() else 0o600)
+        layout.publish(scratch, entry)
+
+
+def _confirm(run: StoredRun, files: Mapping[str, Path]) -> bool:
+    """Whether the files are unchanged. Their status is noted, to spare reading them again."""
+    known = run.manifest.origins or []
+    now = [
+        origin.confirmed(files[origin.path]) if origin.path in files else origin for origin in known
+    ]
+    if None in now:
+        return False
+    if now != known:
+        manifest = replace(run.manifest, origins=list(filter(None, now)))
+        with contextlib.suppress(OSError):
+            layout.keep_beside(run, MANIFEST, encode_manifest(manifest))
+    return True
 
 
 def remember(run: StoredRun, type_: type[T], make: Callable[[], T]) -> T:
     """The dataclass that `make` derives from a run. It is kept if the run is in the cache."""
     if run.folder.parent != folder() / "runs":
         return make()
-    inputs: list[object] = [_stamp("."), [p.stat().st_mtime_ns for p in library.paths().values()]]
+    inputs = [stamps.findings()]
     if devices := os.getenv(table.VARIABLE):
         with contextlib.suppress(OSError):
             devices += Path(devices).expanduser().read_text(errors="replace")
@@ -81,18 +121,10 @@ def remember(run: StoredRun, type_: type[T], make: Callable[[], T]) -> T:
     with contextlib.suppress(OSError, ValueError, msgspec.DecodeError, zlib.error):
         return msgspec.convert(json.loads(zlib.decompress(path.read_bytes())), type_)
     made = make()
-    with contextlib.suppress(StoreError, OSError), replacing(path, binary=True) as file:
-        file.write(zlib.compress(json.dumps(msgspec.to_builtins(made)).encode()))
+    packed = zlib.compress(json.dumps(msgspec.to_builtins(made)).encode())
+    with contextlib.suppress(OSError), staging(run.folder.parent) as scratch:
+        write_file(path, packed, 0o600, scratch)
     return made
-
-
-def _checksum(entry: Path) -> str:
-    total = 0
-    for path in (entry / layout.MANIFEST, *sorted(entry.glob("*/*.parquet"))):
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                total = isal_zlib.crc32(block, total)
-    return str(total)
 
 
 def _limit_bytes() -> int:
@@ -102,21 +134,21 @@ def _limit_bytes() -> int:
         raise StoreError(f"{LIMIT_VARIABLE}: {error}") from None
 
 
-def _stamp(*packages: str) -> int:
-    """Changes with every installation, so that results made by other code are not reused."""
-    package = Path(__file__).parents[1]
-    sources = (path for name in packages for path in package.glob(f"{name}/**/*.py"))
-    return sum(path.stat().st_mtime_ns for path in sources)
-
-
 def _evict(root: Path, limit: int) -> None:
-    """Remove the least recently used entries past the limit, and what killed processes left."""
+    """Remove the least recently used entries past the limit."""
     total = 0
-    for entry in sorted(root.iterdir(), key=lambda path: -path.stat().st_mtime):
-        age = time.time() - entry.stat().st_mtime
-        if entry.name.startswith(layout.STAGING_PREFIX) and age > ABANDONED_SECONDS:
-            shutil.rmtree(entry, ignore_errors=True)
-        elif _ENTRY.fullmatch(entry.name):
-            total += sum(path.stat().st_size for path in entry.glob("*/*.parquet"))
-            if total > limit and age > IN_USE_SECONDS:
-                layout.remove(entry, root)
+    for entry in sorted(filter(_is_entry, root.iterdir()), key=lambda p: -p.stat().st_mtime):
+        total += sum(path.stat().st_size for path in entry.glob("*/*.parquet"))
+        if total > limit and time.time() - entry.stat().st_mtime > IN_USE_SECONDS:
+            layout.remove(entry, root)
+
+
+def _is_entry(path: Path) -> bool:
+    """The folder may be shared with other programs, which name their files by digests too."""
+    if not _ENTRY.fullmatch(path.name) or path.is_symlink():
+        return False
+    with contextlib.suppress(StoreError):
+        return os.path.isfile(path / _TAG) or (
+            os.path.isfile(path / "checksum") and bool(read_run(path))
+        )
+    return False

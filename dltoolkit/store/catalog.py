@@ -21,11 +21,11 @@ from dltoolkit.common.resources import Resources
 from dltoolkit.db import database, parsing
 from dltoolkit.db.database import Row
 from dltoolkit.db.threads import SharedDatabase
-from dltoolkit.store import library
+from dltoolkit.store import library, tables
 from dltoolkit.store.analysis import Analysis
 from dltoolkit.store.checks import check_plugins
-from dltoolkit.store.layout import StoredRun
 from dltoolkit.store.library import Query
+from dltoolkit.store.runs import StoredRun
 from dltoolkit.store.schema import TABLES
 from dltoolkit.store.schema.fleet import FLEET_TABLES
 
@@ -87,13 +87,12 @@ class Catalog:
 
         A filter on `trace_id` would open the files of all traces, and so be quadratic in a loop.
         """
-        folder = self.shared(_folders)[trace_id]
+        run = self.shared(_runs_by_trace)[trace_id]
         with self.reading(), self._refusing_overflow():
             named = self._names_in(select)
             self._define(named - TABLES.keys())
             own = ", ".join(
-                f"{name} AS NOT MATERIALIZED "
-                f"(FROM {database.read_parquet([folder / f'{name}.parquet'])})"
+                f"{name} AS NOT MATERIALIZED ({tables.select([run], name, trace_id)})"
                 for name in sorted(named & TABLES.keys())
             )
             with self._shared_db.turn() as db:
@@ -164,10 +163,7 @@ class Catalog:
             kind = "TABLE" if name == "runs" else "VIEW"
             self._execute(f"CREATE OR REPLACE {kind} {name} AS {select}")
         elif name in TABLES:
-            files = [path for run in self.runs for path in run.files(name)]
-            select = f"FROM {database.read_parquet(files)}" if files else ""
-            select = select or database.empty(TABLES[name].types)
-            self._execute(f"CREATE OR REPLACE VIEW {name} AS {select}")
+            self._execute(f"CREATE OR REPLACE VIEW {name} AS {tables.select(self.runs, name)}")
         elif query := self._added.get(name):
             self._define(self._names_in(query.select()) - {name})
             with self._blaming(query):
@@ -250,5 +246,5 @@ class Catalog:
             raise QueryError(f"SQL failed. {str(error).strip()}{hint}") from error
 
 
-def _folders(catalog: Catalog) -> dict[str, Path]:
-    return {path.parent.name: path.parent for run in catalog.runs for path in run.files("traces")}
+def _runs_by_trace(catalog: Catalog) -> dict[str, StoredRun]:
+    return {trace_id: run for run in catalog.runs for trace_id in run.manifest.trace_ids}

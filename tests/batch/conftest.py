@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from batch_support import Inline, contents, small_archive
 
@@ -19,12 +17,11 @@ def inline(monkeypatch):
 def quick(inline, monkeypatch):
     """Also leaves the rules out, for tests of which files form which run."""
 
-    def encode(run):
+    def make(run):
         row = {key: getattr(run.manifest, key) for key in ("run_id", "name", "source", "job_id")}
-        tables = {name: [] for name in SUMMARIES} | {"runs": [row]}
-        return json.dumps({"version": summary.__version__} | tables)
+        return {name: [] for name in SUMMARIES} | {"runs": [row]}
 
-    monkeypatch.setattr(summary, "encode", encode)
+    monkeypatch.setattr(summary, "make", make)
     return inline
 
 

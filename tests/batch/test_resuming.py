@@ -16,10 +16,11 @@ from batch_support import SECOND, contents, leftovers, never_ends, tiny, with_mi
 from support import cli, select
 
 import dltoolkit
-from dltoolkit.batch import coordinator, index, summary, tasks
+from dltoolkit.batch import coordinator, summary, tasks
 from dltoolkit.batch.dispatch import Dispatcher
 from dltoolkit.batch.engines.local import LocalEngine
 from dltoolkit.ingest.writer import Writer
+from dltoolkit.store import layout, stamps
 
 KERNELS = """
 SELECT list(dur_ns // 1000 ORDER BY dur_ns) FROM kernels JOIN traces USING (trace_id)
@@ -95,8 +96,7 @@ def test_runs_of_ingest_count_once_and_an_upgrade_analyzes_again(tmp_path, quick
     assert dltoolkit.batch_into(root, store).added == 0
     assert select(store, "SELECT count(*) FROM runs") == [(3,)]
 
-    for module in (summary, index):
-        monkeypatch.setattr(module, "__version__", "later")
+    monkeypatch.setattr(stamps, "findings", lambda: "of other rules")
     quick.tasks.clear()
     dltoolkit.batch_into(root, store)
     assert quick.tasks == ["summarize"] * 3
@@ -123,7 +123,7 @@ def test_a_full_disk_loses_nothing(tmp_path, quick, monkeypatch):
         with pytest.raises(dltoolkit.StoreError, match="Make room"):
             dltoolkit.batch_into(root, store)
     with monkeypatch.context() as patch:
-        patch.setattr(dltoolkit.store, "publish", full)
+        patch.setattr(layout, "publish", full)
         with pytest.raises(dltoolkit.StoreError, match="no space left"):
             dltoolkit.batch_into(root, store)
     assert select(store, "FROM runs") == []
@@ -132,7 +132,7 @@ def test_a_full_disk_loses_nothing(tmp_path, quick, monkeypatch):
 
 
 def test_a_fault_in_the_analysis_fails_one_run(tmp_path, inline, monkeypatch):
-    monkeypatch.setattr(summary, "encode", lambda run: 1 / 0)
+    monkeypatch.setattr(summary, "make", lambda run: 1 / 0)
 
     async def in_a_notebook():
         return dltoolkit.batch_into(tiny(tmp_path / "t.json"), tmp_path / "store")
@@ -216,11 +216,11 @@ def test_without_locks_a_batch_inside_another_does_no_harm(tmp_path, quick, monk
     def publish(staged, target):
         patch.undo()
         assert dltoolkit.batch_into(root, store).added == 2
-        dltoolkit.store.publish(staged, target)
+        layout.publish(staged, target)
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
     with monkeypatch.context() as patch:
-        patch.setattr(dltoolkit.store, "publish", publish)
+        patch.setattr(layout, "publish", publish)
         assert dltoolkit.batch_into(root, store).failures == []
     assert select(store, KERNELS) == [([1],), ([2],)]
 

@@ -16,7 +16,7 @@ import dltoolkit
 from dltoolkit.cli import rows
 from dltoolkit.ingest.writer import Writer
 from dltoolkit.store import cache
-from dltoolkit.store.layout import StoredRun
+from dltoolkit.store.runs import StoredRun
 
 pytest.importorskip("resource")
 
@@ -47,7 +47,7 @@ def test_a_signal_while_reading(tmp_path, stop):
     line = json.dumps(event("cpu_op", "aten::mm", 1, 5)) + ",\n"
     (path := tmp_path / "t.json").write_text("[" + line * 500_000)
     process = start("analyze", path)
-    while not list(tmp_path.glob("TMPDIR/*/*.json")) and process.poll() is None:
+    while not list(tmp_path.glob("TMPDIR/*/*/*.json")) and process.poll() is None:
         time.sleep(0.005)
     process.send_signal(stop)
     out, err = process.communicate()
