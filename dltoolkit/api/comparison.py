@@ -12,6 +12,8 @@ from dltoolkit.diagnosis.compare.build import compare
 from dltoolkit.diagnosis.compare.measure import measure
 from dltoolkit.diagnosis.compare.model import Difference
 from dltoolkit.report import comparison
+from dltoolkit.report.masking import masked
+from dltoolkit.report.redaction import redactor_for
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,12 @@ class Comparison(Difference, Result):
 
 def diff(before: PathLike | Run, after: PathLike | Run, *, redact: bool = False) -> Comparison:
     """How the step changed from one run to the other, and why. Each is a path or an opened run."""
-    sides, redactors = [], []
-    for option, given in (("--before-run", before), ("--after-run", after)):
-        with contextlib.nullcontext(given) if isinstance(given, Run) else open(given) as run:
+    sides, catalogs = [], []
+    with contextlib.ExitStack() as stack:
+        for option, given in (("--before-run", before), ("--after-run", after)):
+            run = given if isinstance(given, Run) else stack.enter_context(open(given))
             run._require_one(option)
             sides.append(measure(run._catalog, run.analyze()))
-            redactors += [run._redactor] if redact else []
-    comparison = Comparison(**vars(compare(*sides)))
-    for redactor in redactors:
-        comparison = redactor(comparison)
-    return comparison
+            catalogs.append(run._catalog)
+        shown = redactor_for(*catalogs) if redact else masked
+    return shown(Comparison(**vars(compare(*sides))))

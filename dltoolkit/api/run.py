@@ -12,6 +12,7 @@ from dltoolkit.common import plugins
 from dltoolkit.common.errors import QueryError, StoreError
 from dltoolkit.common.files import PathLike
 from dltoolkit.report import outputs, phrases
+from dltoolkit.report.masking import masked, masked_frame
 from dltoolkit.report.report import Report
 from dltoolkit.store import cache
 from dltoolkit.store.catalog import Catalog, FleetTables
@@ -56,14 +57,14 @@ class Run:
     @property
     def warnings(self) -> list[str]:
         """What was repaired, lost or left out when the files were read."""
-        return self._catalog.warnings()
+        return masked(self._catalog.warnings())
 
     def sql(self, sql: str) -> "pl.DataFrame":
         """The result of any DuckDB SQL over the tables and the queries."""
         import polars as pl
 
         with unfetched(self, sql) as relation:
-            return pl.DataFrame() if relation is None else relation.pl()
+            return pl.DataFrame() if relation is None else masked_frame(relation.pl())
 
     def query(self, name: PathLike, /, **parameters: object) -> "pl.DataFrame":
         """The result of a query or an analysis, such as `time_by_kernel`, or of a `.sql` file."""
@@ -72,7 +73,7 @@ class Run:
             return self.sql(select)
 
     def analyze(self, *, redact: bool = False) -> Report:
-        """The verdict and the findings. `redact` removes users, hosts, paths and source text."""
+        """The verdict and the findings. `redact` keeps only numbers and names from code."""
         return self._redactor(self._report) if redact else self._report
 
     def whatif(
@@ -97,7 +98,7 @@ class Run:
         self._require_one("--run")
         switches = (hide_input, no_launch_overhead, no_syncs, even_ranks)
         request = Request(speed_up or {}, remove, fuse, *switches, network, gpu, fix)
-        return Prediction(**vars(predict(self._catalog, request)))
+        return masked(Prediction(**vars(predict(self._catalog, request))))
 
     def to_html(
         self,
@@ -137,23 +138,23 @@ class Run:
             for finding in report.findings
             for where in occurrences(self._catalog, finding)
         ]
-        redactor = self._redactor if redact else None
+        shown = self._redactor if redact else masked
         with outputs.writing(path, "pftrace", self._inputs) as file, self._catalog.reading():
-            write_pftrace(self._catalog, cast(BinaryIO, file), steps, marks, redactor)
+            write_pftrace(self._catalog, cast(BinaryIO, file), steps, marks, shown)
 
     def fleet(self) -> "FleetReport":
         """Where the GPU hours of all the runs go, and whom to help first."""
         from dltoolkit.batch.fleet import summarize_fleet
         from dltoolkit.report.fleet.report import FleetReport
 
-        return FleetReport(**vars(summarize_fleet(self._catalog)))
+        return masked(FleetReport(**vars(summarize_fleet(self._catalog))))
 
     def collocate(self) -> "Collocation":
         """Which of the jobs can share a GPU, and how."""
         from dltoolkit.batch.sharing.planning import collocate
         from dltoolkit.report.fleet.sharing import Collocation
 
-        return Collocation(**vars(collocate(self._catalog)))
+        return masked(Collocation(**vars(collocate(self._catalog))))
 
     def close(self) -> None:
         """Free the database. A `with` block does this too."""
@@ -188,7 +189,7 @@ class Run:
     def _new_report(self) -> Report:
         from dltoolkit.diagnosis.summary.build import summarize
 
-        return Report(**vars(summarize(self._catalog)))
+        return masked(Report(**vars(summarize(self._catalog))))
 
     @cached_property
     def _redactor(self) -> "Redactor":

@@ -59,7 +59,8 @@ class _Command(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         """An output is judged before any work is done, and here, so that no command can forget."""
-        inputs, files = [], []
+        inputs: list[str] = []
+        files = []
         for parameter in self.params:
             given, metavar = ctx.params[parameter.name], (parameter.metavar or "").strip("[]")
             if given and metavar == "FILE" and parameter.opts[0] in OUTPUT_OPTIONS:

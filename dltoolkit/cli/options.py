@@ -25,7 +25,7 @@ Html = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also write one page that works offline.")
 ]
 Redact = Annotated[
-    bool, typer.Option("--redact", help="Remove user names, hosts, absolute paths and source text.")
+    bool, typer.Option("--redact", help="Keep only numbers and names from code, for sharing.")
 ]
 RunId = Annotated[str, typer.Option(metavar="ID", help="One run of a store.")]
 SideFiles = Annotated[

@@ -16,6 +16,7 @@ from dltoolkit.cli import forms, output
 from dltoolkit.cli.options import ending
 from dltoolkit.common.terminal import table
 from dltoolkit.common.wording import printable
+from dltoolkit.report.masking import masked_cell
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation as Relation
@@ -49,8 +50,12 @@ def write(opened: "dltoolkit.Run", sql: str, form: str | None, file: Path | None
 
 def _rows(relation: "Relation") -> Iterator[tuple[Any, ...]]:
     """The first rows are fetched at once, so that SQL that fails has written nothing."""
-    rows = iter(relation.iter_rows())
+    rows = map(_masked, relation.iter_rows())
     return itertools.chain(list(itertools.islice(rows, _FETCH_ROWS)), rows)
+
+
+def _masked(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([masked_cell(value) for value in row])
 
 
 def _json(relation: "Relation", file: IO[str]) -> bool:
@@ -99,7 +104,7 @@ def _csv(relation: "Relation", file: IO[str]) -> bool:
 def _table(relation: "Relation", file: IO[str]) -> bool:
     """On a terminal, long text is cut and only the first rows are shown."""
     terminal = file.isatty()
-    rows = (relation.limit(TABLE_ROWS + 1) if terminal else relation).fetchall()
+    rows = list(_rows(relation.limit(TABLE_ROWS + 1) if terminal else relation))
     shown = rows[:TABLE_ROWS] if terminal else rows
     cells = [relation.columns, *([_cell(value) for value in row] for row in shown)]
     numeric = [not any(isinstance(row[i], str) for row in shown) for i in range(len(cells[0]))]

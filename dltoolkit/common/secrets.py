@@ -27,7 +27,15 @@ _HINTS = (
     rf"{_NAMES}|{_ISSUED}|(?:\b|_)(?:{_SHORT_NAMES})\b|bearer |basic |login\(|://[^/ ]*@|"
     r"hooks\.slack|curl "
 )
-# JSON text that `mask_json` could change matches this. DuckDB and Polars read the pattern too.
+# Each text that matches `_HINTS` has one of these.
+_CLUES = (
+    *("pass", "secret", "credential", "token", "auth", "cookie", "hook", "key", "pw", "pat", "sig"),
+    *("hf_", "api", "gh", "npm_", "sk_", "sk-", "r8_", "_live_", "xox", "wandb", "pypi", "aiza"),
+    *("ya29", "akia", "asia", "eyj", "bearer", "basic", "login", "://", "curl", "'"),
+)
+# Any text that could change matches the first, and any JSON the second, which passes fewer.
+# DuckDB and Polars read these patterns too.
+SUSPECT_TEXT = rf"""(?i){_HINTS}|["']{_OPAQUE}"""
 SUSPECT_JSON = rf"""(?i){_HINTS}|(?:\\"|'){_OPAQUE}"""
 
 # What a tokenizer or a profiler calls a token, and names that only say where a credential is.
@@ -41,7 +49,7 @@ _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
 
 def mask(text: str) -> str:
     """The text with `***` in place of each credential. Mask a line before cutting it short."""
-    if _compiled(rf"""(?i){_HINTS}|["']{_OPAQUE}""").search(text):
+    if _has_clue(text, '"') and _compiled(SUSPECT_TEXT).search(text):
         for pattern, is_secret in _RULES:
             found = [m.span("value") for m in _compiled(pattern).finditer(text) if is_secret(m)]
             text = _without(text, found)
@@ -63,9 +71,9 @@ def mask_value(value: Any, name: str = "") -> Any:
 
 def mask_json(text: str) -> str:
     """JSON stays JSON, and is the same text if it holds no credential. Other text is masked too."""
-    if text.lstrip()[:1] not in ("{", "["):
+    if not re.match(r"""\s*(\{\s*["}]|\[\s*[-\d"\[\]{])""", text):
         return mask(text)
-    if not _compiled(SUSPECT_JSON).search(text):
+    if not (_has_clue(text, '\\"') and _compiled(SUSPECT_JSON).search(text)):
         return text
     try:
         value = json.loads(text)
@@ -85,6 +93,11 @@ def names_a_secret(name: str) -> bool:
     # A compiler has passes, a function has a signature, and the shell's PWD is a folder.
     ambiguous = re.search(r"(?:^|_)(?:pass|sig|pat)$", words) or name in ("PWD", "OLDPWD")
     return not ambiguous or bool(re.search(r"(?:db|user|smtp|git|github|gitlab)_", words))
+
+
+def _has_clue(text: str, quote: str) -> bool:
+    """Far cheaper than a pattern, for the cells of a large result."""
+    return quote in text or any(map(text.lower().__contains__, _CLUES))
 
 
 def _is_named_secret(name: str, value: str) -> bool:
@@ -107,6 +120,11 @@ def _without(text: str, spans: list[tuple[int, int]]) -> str:
             pieces += [text[done:start], MASK]
         done = max(done, end)
     return "".join(pieces) + text[done:]
+
+
+def _by_looks(match: re.Match[str]) -> bool:
+    """A finding's query quotes ids and hashes, and must still run."""
+    return not match.string.startswith(("SELECT", "FROM", "WITH")) and _looks_random(match["value"])
 
 
 def _by_name(match: re.Match[str]) -> bool:
@@ -149,5 +167,5 @@ _RULES: list[tuple[str, Callable[[re.Match[str]], object]]] = [
     (rf"(?<![\w-])(?P<name>--[\w-]+) +(?={_LITERAL})", _by_name),
     (r"(?<![\w-])(?P<name>--[\w-]+)[ =](?=(?P<value>[^\s\"'$<{-][^\s\"']*))", _by_name),
     (rf"{_NAME}(?:=|: )(?=(?P<value>[^\s\"'$=,;&()\[\]{{}}]+)(?:[\s\"';&]|$))", _by_setting),
-    (rf"[\"'](?P<value>{_OPAQUE})(?=[\"']|$)", lambda m: _looks_random(m["value"])),
+    (rf"[\"'](?P<value>{_OPAQUE})(?=[\"']|$)", _by_looks),
 ]

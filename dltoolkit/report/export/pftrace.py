@@ -1,7 +1,7 @@
 """Write a run's events, flows and counters as one `.pftrace` file."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, BinaryIO
 
 import msgspec
@@ -16,13 +16,11 @@ from dltoolkit.report.export.mark import Mark
 from dltoolkit.report.export.packets import Packets
 from dltoolkit.report.export.selection import Selection
 from dltoolkit.report.export.tracks import Tracks
-from dltoolkit.report.redaction import Redactor
+from dltoolkit.report.masking import Masker, masked
 from dltoolkit.store.catalog import Catalog
 from dltoolkit.store.schema.findings import FINDING_CATEGORY
 
 MAX_DEVICES = 1024
-
-Shared = Callable[[Any], Any]  # Gives a value as it may be written.
 
 _DEVICES = f"""SELECT device, min(name) AS name FROM devices
     WHERE device BETWEEN 0 AND {MAX_DEVICES} AND name IS NOT NULL GROUP BY device"""
@@ -33,13 +31,12 @@ def write_pftrace(
     file: BinaryIO,
     steps: Collection[int] | None,
     marks: Sequence[Mark],
-    redactor: Redactor | None = None,
+    shared: Masker = masked,
 ) -> None:
     """Write all ranks on wall time. With `steps`, write only those and the device work that they
     launched; a step that the run lacks is a `QueryError`, raised before anything is written."""
     selection = Selection(catalog, steps)
     traces = catalog.rows("SELECT trace_id, rank, world_size, base_ns FROM traces")
-    shared: Shared = redactor or (lambda value: value)
     threads = shared(catalog.rows("FROM threads"))
     ranks = {row["rank"] for row in threads or traces}
     base_ns = {trace["trace_id"]: trace["base_ns"] or 0 for trace in traces}
@@ -82,13 +79,13 @@ def _describe(
 
 
 def _write_slices(
-    selection: Selection, tracks: Tracks, shared: Shared, several_ranks: bool
+    selection: Selection, tracks: Tracks, shared: Masker, several_ranks: bool
 ) -> None:
     for row in selection.slices():
-        trace_id, rank, pid, tid, start_ns, dur_ns, name, category, text, flows, device, stream = (
-            row
-        )
-        name, category, args = shared((name, category, _object(text)))
+        trace_id, rank, pid, tid, start_ns, dur_ns, name, category = row[:8]
+        text, suspect, flows, device, stream = row[8:]
+        name, category = name and shared.text(name), category and shared.text(category)
+        args = shared.arguments(_object(text), suspect)
         # Pids and tids may change, so the arguments say what those would have.
         if device is not None:
             args.setdefault("device", device)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from dltoolkit.common.errors import QueryError
+from dltoolkit.common.secrets import SUSPECT_JSON
 from dltoolkit.db.database import literal
 from dltoolkit.store.catalog import Catalog
 
@@ -61,7 +62,7 @@ WITH chosen AS ({events}), links AS (
     FROM (SELECT trace_id, unnest([from_id, to_id]) AS event_id, flow FROM links) GROUP BY ALL
 )
 SELECT trace_id, e.rank, pid, tid, e.start_ns + coalesce(base_ns, 0) AS wall_ns, e.dur_ns, e.name,
-    category, args::VARCHAR, flow_ids, d.device, d.stream
+    category, args::VARCHAR, regexp_matches(args, {suspect}), flow_ids, d.device, d.stream
 FROM chosen e JOIN traces USING (trace_id) LEFT JOIN flow_ids USING (trace_id, event_id)
 LEFT JOIN device_events d USING (trace_id, event_id)
 ORDER BY wall_ns, e.dur_ns DESC NULLS FIRST, trace_id, event_id"""
@@ -103,7 +104,7 @@ class Selection:
 
     def slices(self) -> Iterator[tuple[Any, ...]]:
         """By start; of those that start together, the outermost first."""
-        return self._stream(_SLICES.format(events=self._events))
+        return self._stream(_SLICES.format(events=self._events, suspect=literal(SUSPECT_JSON)))
 
     def samples(self) -> Iterator[tuple[Any, ...]]:
         return self._stream(_SAMPLES.format(counters=self._counters))

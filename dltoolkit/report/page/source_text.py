@@ -9,6 +9,7 @@ import re
 import tokenize
 from pathlib import Path
 
+from dltoolkit.common import secrets
 from dltoolkit.store.catalog import Catalog
 
 MAX_BYTES = 2_000_000
@@ -17,13 +18,17 @@ MAX_CHARACTERS = 200
 Lines = dict[int, str]
 
 
+def _shown(line: str) -> str:
+    return secrets.mask(line)[:MAX_CHARACTERS].rstrip()
+
+
 def recorded(catalog: Catalog) -> dict[str, Lines]:
     files: dict[str, Lines] = {}
     select = "SELECT DISTINCT metadata -> '$.recording.lines' AS lines FROM traces"
     for row in catalog.rows(select):
         with contextlib.suppress(AttributeError, TypeError, ValueError):  # Not of our making.
             for file, lines in json.loads(row["lines"]).items():
-                texts = {int(n): text[:MAX_CHARACTERS].rstrip() for n, text in lines.items()}
+                texts = {int(n): _shown(text) for n, text in lines.items()}
                 files.setdefault(file, {}).update(texts)
     return files
 
@@ -43,5 +48,5 @@ def under(root: Path, file: str) -> Lines:
                 continue
             if path.stat().st_size <= MAX_BYTES:
                 with tokenize.open(path) as text:
-                    return {n: line[:MAX_CHARACTERS].rstrip() for n, line in enumerate(text, 1)}
+                    return {n: _shown(line) for n, line in enumerate(text, 1)}
     return {}

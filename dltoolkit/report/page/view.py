@@ -1,16 +1,18 @@
-"""The run as its sections see it. All that they read passes through here, to be redacted."""
+"""The run as its sections see it. All that they read passes through here, to be masked."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dltoolkit.db.database import Row
 from dltoolkit.diagnosis.summary.model import Summary
+from dltoolkit.report.masking import masked
 from dltoolkit.report.page.table import MAX_ROWS, Column, Table
 from dltoolkit.report.redaction import Redactor
 from dltoolkit.store.catalog import Catalog
 
+T = TypeVar("T")
 Content = dict[str, Any]  # The values of a section's template.
 
 # What a sum over the steady steps is divided by, for their mean.
@@ -44,8 +46,11 @@ class View:
         return bool(self.catalog.scalar("SELECT bool_or(producer = 'xla') FROM traces"))
 
     def rows(self, select: str) -> list[Row]:
-        rows = self.catalog.rows(select)
-        return self.redactor(rows) if self.redactor else rows
+        return self.shown(self.catalog.rows(select))
+
+    def shown(self, value: T) -> T:
+        """Without credentials; and redacted, if the page is."""
+        return (self.redactor or masked)(value)
 
     def has(self, table: str) -> bool:
         return bool(self.catalog.rows(f"SELECT 1 FROM {table} LIMIT 1"))

@@ -1,4 +1,4 @@
-"""Take user names, hosts, absolute paths and source text out of what is shared."""
+"""Keep only what is harmless in what is shared."""
 
 from dltoolkit.report.redaction.redactor import Redactor
 from dltoolkit.report.redaction.survey import redactor_for

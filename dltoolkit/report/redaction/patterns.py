@@ -10,7 +10,12 @@ PATH = re.compile(
     r"(?:(?<![\w.)\]*/\\>…])(?:file://|~[\w.-]*|\.\.?)?/+|(?<=\s-[IL])/|\b[A-Za-z]:[/\\]+|(?<![\w\\])\\\\+)"
     rf"(?:(?:{_FOLDER})+{_PART}*|{_PART}+\.[A-Za-z]\w{{0,7}}\b)"
 )
-FILE_NAME = re.compile(r".+\.[A-Za-z]\w{0,7}\.?")
+# Without a root, only the ending tells a path from a scope such as `jit(f)/layer/attn.qkv`.
+_ENDINGS = (
+    "py[cxi]?|ipynb|c|cc|cpp|cuh?|h|hpp|jl|f90|so|sh|json|gz|zst|pb|pftrace|log|txt|csv|ya?ml|toml|"
+    "pth?|ckpt|safetensors|bin|pkl|np[yz]|h5|hdf5|nc|zarr|parquet|tar|zip|png|jpe?g"
+)
+RELATIVE_PATH = re.compile(rf"(?<![\w./\\~-])(?:[\w.~@+-]+[/\\])+[\w.@+-]+\.(?:{_ENDINGS})\b")
 HOME = re.compile(
     r"(?i)(?:(?:^|[/\\\s\"'])(?:homes?\d*|j?users?|scratch\d*|u)[/\\]+(?:\w/)?|(?<!\w)~(?=\w+/))"
     rf"(?!{_PART}+\.py\b)({_PART}+)"
@@ -24,6 +29,8 @@ ADDRESS = re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\d)")
 QUOTED_LINE = re.compile(r"(File \"[^\"\n]*\", line \d+[^\n]*\n)[ \t]+(?!File \")\S[^\n]*")
 # So is the first of the two comments with which Dynamo ends a guard.
 GUARD_COMMENT = re.compile(r"  # [^\n]{1,300}?(?=  # \S+:\d+)")
+# A guard may compare with one of the program's strings.
+COMPARED_TEXT = re.compile(r"(?<=[=!]= )(['\"]).*?\1")
 
 # TensorBoard's handler calls a file HOST_PID.TIME, and XLA calls it HOST.
 HOST_IN_FILE = re.compile(

@@ -1,4 +1,4 @@
-"""Find out whose run it is and where it ran, so that those names can be removed anywhere."""
+"""Find the names in a run that somebody chose, so that they can be removed anywhere."""
 
 import contextlib
 import getpass
@@ -6,9 +6,11 @@ import json
 import os
 import platform
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
-from dltoolkit.report.redaction import patterns
+from dltoolkit.common import secrets
+from dltoolkit.report.redaction import harmless, patterns
 from dltoolkit.report.redaction.redactor import Redactor
 from dltoolkit.store.catalog import Catalog
 
@@ -25,9 +27,61 @@ WHERE regexp_matches(args, '(?i)(host|node|user)(_?names?)?": ?"|(home\w*|users?
 LIMIT 5000"""
 
 
-def redactor_for(catalog: Catalog) -> Redactor:
-    users, hosts, lines = set(), {platform.node()}, set()
-    paths: set[str] = set()
+# Old layouts of PyTorch file annotations under operators.
+_LABELS = """
+SELECT label, min(kind) AS kind FROM (
+    SELECT DISTINCT name AS label, if(kind IN ('other', 'profiler'), 'event', 'annotation') AS kind
+    FROM events WHERE kind IN ('annotation', 'device_annotation', 'other', 'profiler')
+        OR (category IN ('cpu_op', 'Operator') AND ' ' IN name AND '::' NOT IN name)
+    UNION SELECT category, 'category' FROM events
+    UNION SELECT process_name, 'process' FROM threads
+    UNION SELECT thread_name, 'thread' FROM threads
+    UNION SELECT name, 'counter' FROM counters)
+WHERE label IS NOT NULL GROUP BY label ORDER BY label"""
+
+_OF_CODE = """
+SELECT name FROM ops WHERE ' ' NOT IN name
+UNION SELECT unnest([name, if(' ' IN top_op, NULL, top_op), module]) FROM device_events
+UNION SELECT unnest([source_function, parse_filename(source_file, true)]) FROM host_spans"""
+
+
+@dataclass
+class _Survey:
+    """The parameters of a `Redactor`. The two runs of a comparison share one."""
+
+    users: set[str] = field(default_factory=set)
+    hosts: set[str] = field(default_factory=set)
+    paths: set[str] = field(default_factory=set)
+    lines: set[str] = field(default_factory=set)
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+def redactor_for(*catalogs: Catalog) -> Redactor:
+    found = _Survey()
+    for catalog in catalogs:
+        _add_people_and_places(catalog, found)
+        _add_labels(catalog, found)
+    return Redactor(**vars(found))
+
+
+def _add_labels(catalog: Catalog, found: _Survey) -> None:
+    labels = {run.manifest.name: "run" for run in catalog.runs}
+    labels |= {run.run_id: "id" for run in catalog.runs if not _is_plain_id(run.run_id)}
+    for row in catalog.rows("SELECT path FROM traces ORDER BY rank, path"):
+        labels.setdefault(os.path.basename(row["path"]), "trace")
+    labels = {row["label"]: row["kind"] for row in catalog.rows(_LABELS)} | labels
+    of_code = {row["name"] for row in catalog.rows(_OF_CODE)}
+    found.labels |= {label: kind for label, kind in labels.items() if label not in of_code}
+
+
+def _is_plain_id(run_id: str) -> bool:
+    """An id is the run's name and a digest."""
+    return harmless.is_label(run_id.rpartition("-")[0])
+
+
+def _add_people_and_places(catalog: Catalog, found: _Survey) -> None:
+    users, hosts, paths, lines = found.users, found.hosts, found.paths, found.lines
+    hosts.add(platform.node())
     with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
         users.add(getpass.getuser())
     traces = catalog.rows("SELECT path, metadata FROM traces")
@@ -37,7 +91,7 @@ def redactor_for(catalog: Catalog) -> Redactor:
     for document in filter(None, documents):
         for keys, text in _strings(json.loads(document)):
             if keys[:2] == ("recording", "lines"):
-                lines.add(text)
+                lines.update((text, secrets.mask(text)))
                 paths.update(keys[2:3])
             elif keys and patterns.HOST_KEY.search(keys[-1]):
                 hosts.update(name.partition(":")[0] for name in text.split(","))
@@ -49,7 +103,6 @@ def redactor_for(catalog: Catalog) -> Redactor:
     hosts.update(filter(None, map(_host_of, files)))
     paths |= files | {row["path"] for row in catalog.rows(_PATHS) if row["path"]}
     users.update(user for path in paths for user in patterns.HOME.findall(path))
-    return Redactor(users, hosts, paths, lines)
 
 
 def _host_of(path: str) -> str | None:

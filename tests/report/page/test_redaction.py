@@ -1,5 +1,6 @@
 """`--redact`, by searching the bytes of everything that it writes."""
 
+import duckdb
 import pytest
 from page_programs import recording_of, training
 from simulator import Simulator
@@ -7,13 +8,16 @@ from support import MS, SAMPLES, select
 from typer.testing import CliRunner
 
 import dltoolkit
+from dltoolkit.cli import rows
 from dltoolkit.cli.commands import app
+from dltoolkit.common import secrets
 from dltoolkit.report.redaction import Redactor
 
 FILE = "/lustre/home/mcurie/Radium Study/model.py"
 CODE = "batch = polonium_samples(pitchblende)"
 PRIVATE = ("mcurie", "lustre", "Radium", "Study", "polonium", "gpu-n17", "sorbonne", "pcurie")
 PRIVATE += ("10.4.0.17", "becquerel", "rhea42", "uranium_ray", "/scratch")
+PRIVATE += ("cohort", "joliot", "thorium", "actinium", "francium", "langevin", "radon")
 
 
 def private_run(folder, load_us=6000):
@@ -25,9 +29,15 @@ def private_run(folder, load_us=6000):
         "hostname": "rhea42",
         "stack_trace": "uranium_ray(x)",
         "note": 'File "/users/pcurie/a.py", line 3, in f\n    uranium_ray(y)\n',
+        "ticket": {"name": "joliot"},
+        "name": "thorium",
+        "actinium": 3,
+        "input": "cohort/scans",
         "mail": "becquerel@sorbonne.example",
     }
     with sim.span("user_annotation", "save /scratch/pcurie/ckpt on RHEA42", arguments):
+        sim.work(10)
+    with sim.span("user_annotation", "francium for Langevin"):
         sim.work(10)
     for name, text in (("process_name", "mcurie@gpu-n17"), ("thread_name", "gpu-n17 main")):
         sim.events.append(sim.events[0] | {"ph": "M", "name": name, "args": {"name": text}})
@@ -57,8 +67,8 @@ def forms(run, other, folder, redact):
 
 
 def test_nothing_private_is_left_in_any_form(tmp_path):
-    trace, fixed = private_run(tmp_path / "a"), private_run(tmp_path / "b", 100)
-    with dltoolkit.open(trace) as run, dltoolkit.open(fixed) as other:
+    trace, fixed = private_run(tmp_path / "a"), private_run(tmp_path / "radon", 100)
+    with dltoolkit.open(trace) as run, dltoolkit.open(fixed.parent) as other:
         plain, redacted = (forms(run, other, tmp_path, redact) for redact in (False, True))
     for word in PRIVATE:
         assert any(word.lower().encode() in data for data in plain.values()), word
@@ -69,6 +79,37 @@ def test_nothing_private_is_left_in_any_form(tmp_path):
         assert not left, name
     kernels = "SELECT count(*), sum(dur_ns) FROM kernels"
     assert select(tmp_path / "run.pftrace", kernels) == [(16, 16 * MS)]
+
+
+def test_credentials_are_masked_in_every_form_of_a_run_that_was_saved_with_them(
+    tmp_path, monkeypatch
+):
+    token, password = "hf_" + "q7Zt2LmX9v" * 3, "tulip"  # Made up.
+    line = f'batch = fetch(token="{token}", password="{password}")'
+    sim = Simulator()
+    with sim.span("user_annotation", f"GET /x?token={token}", {"api_key": password}):
+        sim.work(10)
+    recording = recording_of("model.py", dict.fromkeys(range(1, 20), line))
+    trace = training(tmp_path / "t.json", "model.py", sim=sim, recording=recording)
+    (tmp_path / "model.py").write_text(f"{line}\n" * 30)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(secrets, "_RULES", [])
+        earlier.setattr(secrets, "names_a_secret", lambda name: False)
+        dltoolkit.ingest_into(trace, store := tmp_path / "store")
+    assert token in str(duckdb.sql(f"FROM '{store}/runs/*/*/traces.parquet'").fetchall())
+    with dltoolkit.open(store) as run, dltoolkit.open(training(tmp_path / "o.json")) as other:
+        shown = forms(run, other, tmp_path, redact=False)
+        shown["source"] = run.to_html(source_root=tmp_path).encode()
+        shown["fleet"] = run.fleet().to_json().encode()
+        for table in ("traces", "events", "findings"):
+            shown[table] = str(run.sql(f"FROM {table}").rows()).encode()
+            for form in ("table", "json", "csv"):
+                rows.write(run, f"FROM {table}", form, tmp_path / "rows")
+                shown[table, form] = (tmp_path / "rows").read_bytes()
+    for name in ("page", "source", "traces"):
+        assert b"fetch(token=" in shown[name], name
+    for name, data in shown.items():
+        assert token.lower().encode() not in data.lower() and password.encode() not in data, name
 
 
 def test_the_commands_redact_all_that_they_write(tmp_path):
@@ -112,14 +153,19 @@ def test_a_report_with_nothing_private_is_unchanged():
         ("file:///a/b/c.py and ~ada/d/e.py", "c.py and e.py"),
         ("cache=/a/b,log=/train.log", "cache=PATH,log=train.log"),
         ("/a/model.py calls /b/model.py", "model.py calls model~2.py"),
-        ("home/grace/net.py", "home/USER/net.py"),
+        ("home/grace/net.py", "net.py"),
+        ("read ../cohort/ada/scans.h5 and /data/smith.csv", "read PATH and PATH"),
+        ("/work/nets/a.py is nets/a.py", "a.py is a.py"),
+        ("guard L['site'] == 'Pripyat'", "guard L['site'] == 'TEXT'"),
+        ("torch/nn/modules/module.py(12): _call_impl", None),
         ("ada_run on Node7.lab.example", "USER_run on HOST"),
         ("s > 2  # if decay(x):  # /a/m.py:3 in f", "s > 2  # m.py:3 in f"),
         ("adam and canada", None),
-        ("Tensor::~Tensor took ~5 ms in nets/user/tower.py", None),
+        ("Tensor::~Tensor took ~5 ms in tower.py", None),
         ("jit(f)/jit(main)/dot_general", None),
         ("/device:GPU:0 and /job:a/replica:0", None),
-        ("src/nets/model.py:3, 12 GB/s, a / b, region 0/1", None),
+        ("src/nets/model.py:3", "model.py:3"),
+        ("12 GB/s, a / b, region 0/1", None),
         ("num_workers=4 and A @ B.T, torch 2.13.0", None),
     ],
 )

@@ -45,7 +45,7 @@ def build(view: View) -> Content:
         for row in shown
     ]
     return {
-        "fusions": view.redactor(fusions) if view.redactor else fusions,
+        "fusions": view.shown(fusions),
         "total": len(found),
         "longest_ns": max(1, *(row["per_step_ns"] for row in shown)),
         "sql": select,

@@ -70,7 +70,7 @@ def build(view: View) -> Content:
             "No allocations were recorded. Use `dltoolkit record`"
             + ("." if view.is_jax else ", or give the profiler `profile_memory=True`.")
         )
-    peak = view.redactor(peak) if view.redactor else peak
+    peak = view.shown(peak)
     samples = view.catalog.rows(_CURVE.format(chosen=chosen, older=peak["uncounted_bytes"] or 0))
     columns = [
         Column("role", "Role"),
