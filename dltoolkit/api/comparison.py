@@ -9,6 +9,7 @@ from dltoolkit.common.files import PathLike
 from dltoolkit.common.result import Result
 from dltoolkit.common.terminal import MAX_WIDTH
 from dltoolkit.diagnosis.compare.build import compare
+from dltoolkit.diagnosis.compare.gate import Gate, gate
 from dltoolkit.diagnosis.compare.measure import measure
 from dltoolkit.diagnosis.compare.model import Difference
 from dltoolkit.report import comparison
@@ -20,12 +21,16 @@ from dltoolkit.report.redaction import redactor_for
 class Comparison(Difference, Result):
     """How two runs differ. Printing it gives the terminal's form."""
 
+    def gate(self, percent: float) -> Gate:
+        """As `--fail-over` judges: `outcome` is `passed`, `slower` or `cannot-tell`.
+
+        The result also has `passed`, and a `message` that says why.
+        """
+        return gate(self, percent)
+
     def slower_by_over(self, percent: float) -> bool:
-        """Whether the step grew by more than this, and by more than any noise that is known."""
-        return (
-            self.change_ns * 100 > percent * self.before.mean_step_ns
-            and self.beyond_noise is not False
-        )
+        """Whether the step grew by more than this, or may have: the gate does not pass."""
+        return not self.gate(percent).passed
 
     def to_markdown(self) -> str:
         """As `diff --format markdown` prints it."""

@@ -35,7 +35,7 @@ def diff(
         typer.Option(
             parser=_percentage,
             metavar="PERCENT",
-            help="Exit with 1 if the step grew by more than this, and by more than the noise.",
+            help="Exit with 1 if the step grew by more than this, or if that cannot be ruled out.",
         ),
     ] = None,
     form: forms.OfDocument = None,
@@ -59,14 +59,10 @@ def diff(
         comparison = dltoolkit.diff(old, new, redact=redact)
     if html:
         forms.write_page(comparison.to_html(), html)
-    failed = fail_over is not None and comparison.slower_by_over(fail_over)
     # A reader that leaves early, as `head` does, must not turn a failed gate into success.
     with contextlib.suppress(SystemExit), output.destination(file, form) as out:
         forms.write(comparison, form, out)
     output.warn(comparison.warnings)
-    grew = f"The step grew by {comparison.change_share:.1%}"
-    if failed:
-        output.complain(f"{grew}, over the limit of {fail_over:g}%.", "failed")
+    if fail_over is not None and not (gate := comparison.gate(fail_over)).passed:
+        output.complain(gate.message, "failed")
         sys.exit(FAILED_GATE)
-    if fail_over is not None and comparison.change_share * 100 > fail_over:
-        output.warn([f"{grew}, but the steps are too uneven to be sure, so the gate passes."])

@@ -4,7 +4,7 @@ import json
 import runpy
 
 import pytest
-from support import MS, ROOT, cli
+from support import MS, ROOT, US, cli
 
 import dltoolkit
 from dltoolkit.common.places import Source
@@ -89,7 +89,9 @@ def test_a_regression_is_placed_although_its_lines_moved(runs):
 def test_a_change_within_the_noise_is_not_claimed(runs):
     uneven = dltoolkit.diff(runs["base"], runs["uneven"])
     assert (uneven.change_ns, uneven.outcome) == (3 * MS, "unchanged")
-    assert not uneven.slower_by_over(5)
+    assert uneven.gate(5).outcome == "cannot-tell"
+    assert "times as many steps" in uneven.gate(5).message
+    assert uneven.slower_by_over(5)
 
 
 def test_unrelated_programs_get_a_warning_and_their_text_stays_text(runs):
@@ -103,13 +105,11 @@ def test_unrelated_programs_get_a_warning_and_their_text_stays_text(runs):
 def test_the_interval_is_welchs():
     """Variances of 2.5e6 in five steps: a standard error of 1000, with 8 degrees of freedom."""
     steps = [1000, 2000, 3000, 4000, 5000]
-    assert noise.margin(steps, [ns + 2300 for ns in steps]) == 2306
-    assert [noise.differ(steps, [ns + more for ns in steps]) for more in (2300, 2310)] == [
-        False,
-        True,
-    ]
-    assert noise.differ([10, 11, 10, 11], [20, 21, 20, 900])
-    assert noise.differ([10], [20]) is None
+    later = [ns + 2300 for ns in reversed(steps)]
+    assert noise.margin(steps, later) == 2306
+    assert [noise.differ(steps, later, change) for change in (2300, 2310)] == [False, True]
+    assert noise.differ([10, 11, 10, 11], [20, 21, 20, 900], 230)
+    assert noise.differ([10], [20], 10) is None
 
 
 def test_lines_are_followed_through_edits():
@@ -137,6 +137,94 @@ def test_the_gate(traces):
     assert "over the limit of 10%" in failed.stderr
     assert cli("diff", traces["slower"], traces["base"], "--fail-over", "10").returncode == 0
     assert cli("diff", traces["base"], traces["base"], "--fail-over", "nan").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("pair", "outcome"),
+    [("3steps", "slower"), ("stall", "cannot-tell"), ("crashed", "cannot-tell")],
+)
+def test_the_gate_passes_no_regression(pair, outcome):
+    paths = (
+        ROOT / f"tests/ingest/reported/gate_{pair}_{side}.json" for side in ("before", "after")
+    )
+    assert dltoolkit.diff(*paths).gate(5).outcome == outcome
+
+
+def timed(path, steps_ms, work=True):
+    sim = Simulator(gpu=False)
+    for ms in steps_ms:
+        with sim.step():
+            sim.cpu_op("aten::mm", ms * 1000) if work else sim.work(ms * 1000)
+    return sim.write(path)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "outcome"),
+    [
+        ((100, 101, 99), (105, 103, 104), "passed"),
+        ((100, 101, 99), (107, 105, 106), "slower"),
+        ((100, 100, 400, 100) * 2, (101, 102, 399, 101) * 2, "passed"),  # The same checkpoints.
+        ((90, 120, 80, 110), (110, 85, 115, 90), "cannot-tell"),
+        ((90, 120, 80, 110), (55, 40, 60, 45), "passed"),
+    ],
+)
+def test_the_gate_passes_what_is_known_to_be_within_the_limit(tmp_path, before, after, outcome):
+    paths = timed(tmp_path / "a.json", before), timed(tmp_path / "b.json", after)
+    assert dltoolkit.diff(*paths).gate(5).outcome == outcome
+
+
+def test_a_run_without_work_gets_no_verdict(tmp_path):
+    paths = timed(tmp_path / "a.json", [100] * 3), timed(tmp_path / "b.json", [1] * 3, work=False)
+    empty = dltoolkit.diff(*paths)
+    assert (empty.outcome, empty.change_ns, empty.gate(5).passed) == ("incomparable", None, False)
+    assert "second run has no work" in empty.to_text()
+    assert "second run has no work" in empty.to_html()
+
+
+def bare(path, calls, compiled, kernel="gemm"):
+    """Calls of a model of four equal layers. Uncompiled, nothing says where a call ends."""
+    sim = Simulator()
+    for _ in range(calls):
+        if compiled:
+            with sim.op("Torch-Compiled Region: 0/0"):
+                for _ in range(4):
+                    sim.launch(kernel, 40, call_us=100)
+        else:
+            for name in ["aten::mm", *(f"aten::op{n}" for n in range(7))] * 4:
+                with sim.op(name):
+                    sim.launch(*((kernel, 40) if name == "aten::mm" else ("small", 2)), call_us=50)
+    return sim.write(path)
+
+
+def test_a_layer_is_not_compared_with_a_whole_pass(tmp_path):
+    eager = bare(tmp_path / "eager.json", 5, compiled=False)
+    recut = dltoolkit.diff(eager, bare(tmp_path / "compiled.json", 5, compiled=True))
+    assert (recut.outcome, recut.change_ns) == ("faster", (400 - 1600) * US)
+    assert sum(cause.change_ns for cause in recut.causes) == pytest.approx(-1200 * US, abs=10)
+    assert "has 20 steps, but the same work as the 5 steps" in recut.warnings[0]
+    unknown = dltoolkit.diff(eager, bare(tmp_path / "other.json", 3, compiled=True))
+    assert (unknown.outcome, unknown.causes) == ("incomparable", [])
+    assert "--step-count" in unknown.verdict
+
+
+def test_whole_recordings_of_different_lengths_get_no_verdict(tmp_path):
+    def elements(count):
+        sim = Simulator(gpu=False)
+        for _ in range(count):
+            sim.cpu_op("aten::add_", 5)
+        return sim.write(tmp_path / f"{count}.json")
+
+    assert "1.5 times as often" in dltoolkit.diff(elements(200), elements(300)).verdict
+
+
+def test_real_gpu_pairs_change_by_what_their_labels_say(corpus):
+    pairs = json.loads((corpus / "gpu_runs/expected.json").read_text())["pairs"]
+    for pair in pairs:
+        if pair["after"] in ("blocks_compiled", "item_removed", "tiny_ops_graph"):
+            paths = (corpus / f"gpu_runs/{pair[side]}.json.gz" for side in ("before", "after"))
+            change_ms = dltoolkit.diff(*paths).change_ns / MS
+            expected = pair["after_ms"] - pair["before_ms"]
+            assert change_ms == pytest.approx(expected, abs=pair["before_ms"] / 10)
 
 
 def test_a_store_of_several_runs_needs_a_choice(traces, tmp_path):

@@ -20,6 +20,7 @@ from dltoolkit.diagnosis.compare.model import (
     Outcome,
 )
 from dltoolkit.diagnosis.compare.places import Places
+from dltoolkit.diagnosis.compare.units import IncomparableError, on_one_unit
 from dltoolkit.diagnosis.compare.verdict import verdict
 
 MIN_CHANGE = 0.01  # Two runs of one program differ by this, however even their steps are.
@@ -27,9 +28,14 @@ MIN_UNTESTED_CHANGE = 0.05  # Where the noise is unknown.
 
 
 def compare(before: Measured, after: Measured) -> Difference:
-    change_ns = after.side.mean_step_ns - before.side.mean_step_ns
-    change = change_ns / max(before.side.mean_step_ns, 1)
-    beyond_noise = noise.differ(before.side.steps_ns, after.side.steps_ns)
+    try:
+        before, after, recut = on_one_unit(before, after)
+    except IncomparableError as error:
+        return _without_verdict(before, after, str(error))
+    old, new = before.side, after.side
+    change_ns = new.pace_ns - old.pace_ns
+    change = change_ns / max(old.pace_ns, 1)
+    beyond_noise = noise.differ(old.samples_ns, new.samples_ns, change_ns)
     outcome: Outcome = "slower" if change > 0 else "faster"
     if beyond_noise is False or abs(change) < (MIN_CHANGE if beyond_noise else MIN_UNTESTED_CHANGE):
         outcome = "unchanged"
@@ -38,13 +44,13 @@ def compare(before: Measured, after: Measured) -> Difference:
     if not comparability.same_work(before, after):
         findings = [replace(finding, actual_ns=None) for finding in findings]
     difference = Difference(
-        before=before.side,
-        after=after.side,
+        before=old,
+        after=new,
         verdict="",
         outcome=outcome,
         change_ns=change_ns,
         change_share=change,
-        noise_ns=noise.margin(before.side.steps_ns, after.side.steps_ns),
+        noise_ns=noise.margin(old.samples_ns, new.samples_ns),
         beyond_noise=beyond_noise,
         causes=_causes(before, after),
         modules=_by("module", before, after),
@@ -53,12 +59,35 @@ def compare(before: Measured, after: Measured) -> Difference:
         memory=_memory(before, after),
         findings=findings,
         warnings=[
+            *filter(None, [recut]),
             *comparability.doubts(before, after),
             *timed_under_profiler(before.summary, after.summary, findings),
             *_own_warnings(before, after),
         ],
     )
-    return replace(difference, verdict=verdict(difference, bool(before.summary.steps)))
+    return replace(difference, verdict=verdict(difference, bool(before.turns or after.turns)))
+
+
+def _without_verdict(before: Measured, after: Measured, why: str) -> Difference:
+    """No time of one run is set against one of the other."""
+    findings = finding_changes(before.summary, after.summary, Places(before.sites, after.sites))
+    return Difference(
+        before=before.side,
+        after=after.side,
+        verdict=f"The runs cannot be compared. {why}",
+        outcome="incomparable",
+        change_ns=None,
+        change_share=None,
+        noise_ns=None,
+        beyond_noise=None,
+        causes=[],
+        modules=[],
+        lines=[],
+        operators=[],
+        memory=_memory(before, after),
+        findings=[replace(f, before_ns=None, after_ns=None, actual_ns=None) for f in findings],
+        warnings=_own_warnings(before, after),
+    )
 
 
 def _sums(

@@ -16,9 +16,7 @@ def doubts(before: Measured, after: Measured) -> Iterator[str]:
     """Warnings about the pair."""
     if why := unrelated(before, after):
         yield f"These may be runs of unrelated programs: {why}. The differences then mean little."
-    if bool(before.summary.steps) != bool(after.summary.steps):
-        yield "Only one run has steps, so a step is compared with a whole recording."
-    elif not before.summary.steps:
+    if not before.turns and not after.turns:
         yield "Neither run has steps, so the whole recordings must cover the same work."
     if before.side.ranks != after.side.ranks:
         yield (
@@ -36,8 +34,7 @@ def doubts(before: Measured, after: Measured) -> Iterator[str]:
 
 def same_work(before: Measured, after: Measured) -> bool:
     """Whether the difference of the two steps can be taken for a gain."""
-    stepped = bool(before.summary.steps) == bool(after.summary.steps)
-    return stepped and not unrelated(before, after) and not grown(before, after)
+    return not unrelated(before, after) and not grown(before, after)
 
 
 def grown(before: Measured, after: Measured) -> float | None:
@@ -83,7 +80,9 @@ def _calls(before: Measured, after: Measured) -> float:
     """
     likeness = []
     if before.kernels and after.kernels:
-        likeness.append(_mix(before.kernels, after.kernels))
+        # Compiling keeps the products, and replaces the half that lies between them.
+        kept = 1 if before.compiled == after.compiled else 0.5
+        likeness.append(_mix(before.kernels, after.kernels) / kept)
     names = [{name for name in run.calls if name.startswith("aten::")} for run in (before, after)]
     if before.compiled != after.compiled and all(names):
         # Compiling replaces most operators, but brings in few that the eager run lacks.

@@ -7,7 +7,7 @@ from dltoolkit.db.database import Row
 from dltoolkit.diagnosis.compare.model import Side
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.summary.model import Summary
-from dltoolkit.store.catalog import STEADY, Catalog
+from dltoolkit.store.catalog import Catalog
 
 _STEPS = """
 SELECT avg(dur_ns)::BIGINT AS dur_ns FROM rank_steps WHERE role = 'steady'
@@ -17,11 +17,11 @@ _PLACE = "source_file, source_line, source_function, source_exact"
 _DEVICE_WORK = f"""
 SELECT coalesce(top_op, name) AS operator, module, {_PLACE},
     sum(x.dur_ns) / (SELECT sum(lanes) FROM rank_pace) AS ns
-FROM device_events x {STEADY} WHERE NOT communication GROUP BY ALL"""
+FROM steady(device_events) x WHERE NOT communication GROUP BY ALL"""
 _HOST_WORK = f"""
 SELECT coalesce(top_op, name) AS operator, module, {_PLACE},
     sum(x.dur_ns) / (SELECT sum(lanes) FROM rank_pace) AS ns
-FROM host_spans x {STEADY} WHERE activity = 'operator' GROUP BY ALL"""
+FROM steady(host_spans) x WHERE activity = 'operator' GROUP BY ALL"""
 # With a device, the causes that are its own work have no place, and its events stand in.
 _SITES = f"""
 SELECT top_op AS operator, {_PLACE}, sum(per_step_ns) / (SELECT count(*) FROM rank_pace) AS ns
@@ -39,6 +39,19 @@ _CALLS = "SELECT name, count(*) AS n FROM ops WHERE top_level GROUP BY ALL"
 _KERNELS = (
     "SELECT name, coalesce(sum(dur_ns), 0) AS n FROM kernels WHERE NOT communication GROUP BY ALL"
 )
+_TURNS = "SELECT count(*) FROM steps GROUP BY rank ORDER BY 1 DESC LIMIT 1"
+_TALLY = """
+SELECT name, count(*) AS calls, coalesce(sum({}), 0) AS ns FROM {}
+WHERE step IS NOT NULL OR NOT EXISTS (FROM steps) GROUP BY ALL"""
+_OPENING = """
+SELECT name FROM ops WHERE top_level AND rank IS NOT DISTINCT FROM (SELECT min(rank) FROM ops)
+ORDER BY start_ns, event_id LIMIT 200"""
+_WORKS = """
+SELECT EXISTS (FROM device_events) OR EXISTS (FROM ops) OR EXISTS (FROM runtime_calls
+    WHERE kind = 'launch') OR EXISTS (FROM host_spans WHERE event_id IS NOT NULL
+    AND activity NOT IN ('profiler', 'runtime', 'sync', 'alloc', 'gc'))"""
+
+Tally = dict[str, tuple[int, int]]  # By name: the calls in all steps, and their time.
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,12 @@ class Measured:
     kernels: dict[str, int]  # Time by name.
     compiled: bool
     producers: set[str]
+    pace: None
+    turns: int  # The steps of one rank, whole or not.
+    works: bool
+    opening: list[str]  # The first operators.
+    kernel_tally: Tally
+    op_tally: Tally
 
 
 def measure(catalog: Catalog, summary: Summary) -> Measured:
@@ -64,15 +83,18 @@ def measure(catalog: Catalog, summary: Summary) -> Measured:
     else:
         work, sites = catalog.rows(_HOST_WORK), catalog.rows(_SITES.format("true"))
     peak = next(iter(catalog.rows(_PEAK)), {})
+    steps_ns = [row["dur_ns"] for row in catalog.rows(_STEPS)] or [summary.mean_step_ns]
     side = Side(
         name=summary.name,
         device="CPU" if summary.basis == "host" else summary.device,
         ranks=summary.ranks,
-        steps_ns=[row["dur_ns"] for row in catalog.rows(_STEPS)] or [summary.step_ns],
+        steps_ns=steps_ns,
         step_ns=summary.step_ns,
         mean_step_ns=summary.mean_step_ns,
         unprofiled_step_ns=summary.unprofiled_step_ns,
         peak_bytes=peak.get("total_bytes"),
+        pace_ns=summary.mean_step_ns,
+        samples_ns=steps_ns,
     )
     held = catalog.rows(_HELD) if peak else []
     return Measured(
@@ -86,4 +108,15 @@ def measure(catalog: Catalog, summary: Summary) -> Measured:
         kernels={row["name"]: row["n"] for row in catalog.rows(_KERNELS)},
         compiled=bool(catalog.scalar("SELECT EXISTS (FROM compiled_events)")),
         producers={trace["producer"] for trace in run.traces},
+        pace=None,
+        turns=catalog.scalar(_TURNS) or 0,
+        works=catalog.scalar(_WORKS),
+        opening=[row["name"] for row in catalog.rows(_OPENING)],
+        kernel_tally=_tally(catalog, "dur_ns", "kernels"),
+        op_tally=_tally(catalog, "self_ns", "ops"),
     )
+
+
+def _tally(catalog: Catalog, time: str, table: str) -> Tally:
+    rows = catalog.rows(_TALLY.format(time, table))
+    return {row["name"]: (row["calls"], int(row["ns"])) for row in rows}

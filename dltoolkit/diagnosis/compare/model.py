@@ -5,7 +5,7 @@ from typing import Literal
 
 from dltoolkit.common.places import Source
 
-Outcome = Literal["faster", "slower", "unchanged"]
+Outcome = Literal["faster", "slower", "unchanged", "incomparable"]
 Status = Literal["gone", "new", "remains"]
 UNATTRIBUTED = "(unattributed)"
 
@@ -20,6 +20,8 @@ class Side:
     mean_step_ns: int
     unprofiled_step_ns: int | None
     peak_bytes: int | None  # Of the fullest device, or of the host if there is none.
+    pace_ns: int  # What is compared: the pace without a profiler if both have one, else the mean.
+    samples_ns: list[int]  # The step times that show its noise.
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,8 @@ class Difference:
     after: Side
     verdict: str
     outcome: Outcome
-    change_ns: int  # Of the mean step; negative if it got faster.
-    change_share: float  # As a share of the step before.
+    change_ns: int | None  # Of `pace_ns`; negative if it got faster. None if `incomparable`.
+    change_share: float | None  # As a share of the pace before.
     noise_ns: int | None  # Half the 95% interval of `change_ns`; None without several steps.
     beyond_noise: bool | None
     causes: list[CauseChange]

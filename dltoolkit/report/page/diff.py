@@ -33,8 +33,8 @@ def diff_page(difference: Difference) -> str:
         sides={"Before": comparison.describe(before), "After": comparison.describe(after)},
         fates=[(finding.status, comparison.fate(finding)) for finding in difference.findings],
         causes=_causes(causes) if causes else None,
-        steps=_steps(difference) if before.steps_ns[1:] or after.steps_ns[1:] else None,
-        thinned=max(len(before.steps_ns), len(after.steps_ns)) > MAX_POINTS,
+        steps=None if difference.noise_ns is None else _steps(difference),
+        thinned=max(len(before.samples_ns), len(after.samples_ns)) > MAX_POINTS,
         tables=[t for t in tables if any(row["name"] != UNATTRIBUTED for row in t.rows)],
     )
 
@@ -92,7 +92,9 @@ def _causes(causes: Sequence[Change]) -> Chart:
 
 
 def _steps(difference: Difference) -> Chart:
-    sides = dict(zip(_SIDES, (difference.before.steps_ns, difference.after.steps_ns), strict=True))
+    sides = dict(
+        zip(_SIDES, (difference.before.samples_ns, difference.after.samples_ns), strict=True)
+    )
     unit, scale = time_unit(max(ns for steps in sides.values() for ns in steps))
     values = [
         {"run": run, "time": ns / scale, "tip": duration(ns)}
