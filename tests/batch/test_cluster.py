@@ -104,21 +104,34 @@ def slurm():
         yield run
 
 
-def tls_settings(folder):
-    """As the manual gives them."""
-    key, certificate = str(folder / "dask.key"), str(folder / "dask.crt")
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=dask"]
-    subprocess.run([*request, "-keyout", key, "-out", certificate], capture_output=True, check=True)
-    settings = {"REQUIRE_ENCRYPTION": "True", "TLS__CA_FILE": certificate}
-    for role in ("SCHEDULER", "WORKER", "CLIENT"):
-        settings |= {f"TLS__{role}__CERT": certificate, f"TLS__{role}__KEY": key}
-    return {f"DASK_DISTRIBUTED__COMM__{name}": value for name, value in settings.items()}
+def test_only_the_holder_of_the_batchs_own_key_is_heard(tmp_path):
+    from dltoolkit.batch.engines import tls
+
+    with (
+        tls.credentials(tmp_path) as ours,
+        distributed.LocalCluster(
+            host="127.0.0.1",
+            n_workers=0,
+            security=ours,
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        ) as cluster,
+    ):
+        assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
+        address = cluster.scheduler_address
+        distributed.Client(address, security=ours, set_as_default=False).close()
+        other = distributed.Security.temporary()
+        other.tls_ca_file = ours.tls_ca_file
+        for way, security in ((address, other), (address.replace("tls:", "tcp:"), None)):
+            with pytest.raises(OSError):
+                distributed.Client(way, security=security, timeout=0.3, set_as_default=False)
+    assert not list(tmp_path.iterdir())
 
 
 def test_slurm_replaces_a_cancelled_job_and_a_killed_worker(tmp_path, undisturbed, slurm):
     archive, expected = undisturbed
     store, log = tmp_path / "the store", tmp_path / "log"
-    environment = with_mishaps(log, once="rank1", cancel="slurm-11") | tls_settings(tmp_path)
+    environment = with_mishaps(log, once="rank1", cancel="slurm-11")
     batch = 'timeout 400 "$0" -m dltoolkit batch "$1" -o "$2" --slurm --workers 1 --time 00:10:00'
     script = f'{batch} --partition nowhere; echo "exit $?"; '
     script += f"{batch} --partition main --account science"

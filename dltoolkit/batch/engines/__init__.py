@@ -23,7 +23,7 @@ def choose(workers: int | None, scheduler: str | None, slurm: Slurm | None) -> E
             return DaskEngine(scheduler)
     except ImportError as error:
         raise DLToolkitError(
-            f"Dask is not installed ({error}). Install it: pip install 'dltoolkit[cluster]'"
+            f"A package for Dask is missing ({error}). Run: pip install 'dltoolkit[cluster]'"
         ) from error
     from dltoolkit.batch.engines.local import LocalEngine
 

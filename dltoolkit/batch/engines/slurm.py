@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import distributed
 from dask_jobqueue.slurm import SLURMCluster
 
+from dltoolkit.batch.engines import tls
 from dltoolkit.batch.engines.base import Slurm
 from dltoolkit.batch.engines.dask import DaskEngine
 from dltoolkit.common.errors import DLToolkitError, reason
@@ -40,20 +40,28 @@ class SlurmEngine(DaskEngine):
         )
         self._jobs = jobs or JOBS_BY_DEFAULT
         self._cluster: Any = None
+        self._cleanup = contextlib.ExitStack()
         self._logs = Path()
         self._stillborn = 0  # Jobs that have ended since a worker was last seen.
         self._poll_seconds: float = FIRST_POLL_SECONDS
         self._next_poll = 0.0
 
     def connect(self, work: Path) -> Any:
-        options, self._logs = self._options, work.parent.parent / "logs"
+        self._logs = work.parent.parent / "logs"
         self._logs.mkdir(exist_ok=True)
+        # Any user of this node could read the scheduler's pages, which have no login.
+        with dask.config.set({"distributed.scheduler.http.routes": []}):
+            self._cluster = self._start(self._cleanup.enter_context(tls.credentials(work)))
+        self._submit([])
+        return self.client(self._cluster)
+
+    def _start(self, security: Any) -> Any:
+        options = self._options
         # Without a host or an interface, Dask listens everywhere and probes a public address.
         where = {"interface": options.interface} if options.interface else {"host": LOOPBACK}
         worker = [f"--{key}={shlex.quote(value)}" for key, value in where.items()]
         log = str(self._logs).replace("%", "%%").replace('"', '\\"')
-        encrypted = dask.config.get("distributed.comm.require-encryption")
-        self._cluster = SLURMCluster(
+        return SLURMCluster(
             job_name="dltoolkit",
             queue=options.partition,
             account=options.account,
@@ -66,13 +74,11 @@ class SlurmEngine(DaskEngine):
             death_timeout=ORPHAN_SECONDS,
             job_extra_directives=[f'--output="{log}/%j.log"', *options.sbatch],
             worker_extra_args=[*worker, "--no-dashboard", "--dashboard-address", ANY_LOCAL_PORT],
-            security=distributed.Security() if encrypted else None,  # type: ignore[no-untyped-call]
+            security=security,
             scheduler_options=where
             | {"dashboard": False, "dashboard_address": ANY_LOCAL_PORT, "allowed_failures": 0},
             silence_logs=logging.CRITICAL,
         )
-        self._submit([])
-        return self.client(self._cluster)
 
     def tend(self, work: Path) -> int:
         slots = super().tend(work)
@@ -113,7 +119,8 @@ class SlurmEngine(DaskEngine):
             raise self._lost(" ".join(said.split())) from error
 
     def close(self) -> None:
-        super().close()
-        if self._cluster is not None:
-            with contextlib.suppress(AssertionError, RuntimeError):  # After sbatch refused a job.
-                self._cluster.close()
+        with self._cleanup:
+            super().close()
+            if self._cluster is not None:
+                with contextlib.suppress(AssertionError, RuntimeError):  # After sbatch refused one.
+                    self._cluster.close()
