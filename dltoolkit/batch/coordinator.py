@@ -11,10 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dltoolkit.batch import index, jobs, ledger, summary, tasks
+from dltoolkit.batch import index, ledger, summary, tasks
 from dltoolkit.batch.dispatch import Dispatcher
 from dltoolkit.batch.engines.base import Engine
 from dltoolkit.batch.holdings import Holdings
+from dltoolkit.batch.job_files import read as read_jobs
 from dltoolkit.batch.ledger import Record
 from dltoolkit.batch.model import Refusal
 from dltoolkit.batch.result import BatchResult, Failure
@@ -55,7 +56,7 @@ def run_batch(
             f"{archive}: is the store. Give the folder of traces, and the store as -o."
         )
     warnings: list[str] = []
-    job_rows = [row for path in job_files for row in jobs.read(path, warnings)]
+    job_rows = read_jobs(job_files, warnings)
     checked = rules.checked_plugins()
     with plugins.using(checked), contextlib.ExitStack() as stack:
         status = stack.enter_context(contextlib.closing(Status(show_progress)))

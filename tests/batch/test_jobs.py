@@ -1,4 +1,4 @@
-"""Job ids in paths, and job data from sacct and CSV files."""
+"""Job ids in paths, and the runs that they belong to."""
 
 import hashlib
 import json
@@ -9,8 +9,6 @@ from support import select
 
 import dltoolkit
 from dltoolkit.batch import jobs
-
-HOUR = 3600 * 10**9
 
 
 @pytest.mark.parametrize(
@@ -27,43 +25,6 @@ HOUR = 3600 * 10**9
 )
 def test_job_ids_in_paths(path, job_id):
     assert jobs.job_id_in(path) == job_id
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "JobID|JobName|User|Account|AllocTRES|Elapsed\n"
-        "7|a|b|ann|hep|cpu=8,gres/gpu:a100=4,gres/gpu=4,gres/gpumem=9|1-02:00:00\n"
-        "7.batch|batch||hep|cpu=8|1-02:00:00\n7.0|python||hep|gres/gpu=1|00:10\n",
-        "JobID|User|Account|AllocTRES|ElapsedRaw|\n7|ann|hep|gres/gpu:a=1,gres/gpu:b=3|93600|\n",
-        "JobID         User Account AllocGRES     Elapsed\n"
-        "------------ ----- ------- --------- -----------\n"
-        "7              ann     hep gpu:v1:4   1-02:00:00\n"
-        "7.ext+                 hep     gpu:4  1-02:00:00\n",
-        "\ufeffjob_id,user,project,gpus,elapsed\r\n7,ann,hep,4,26:00:00\r\n\r\n",
-        'Job ID;User;Account;GPUs;Elapsed hours;Note\n7;ann;hep;4.0;26;"a;b"\n',
-    ],
-)
-def test_forms_of_job_data(tmp_path, text):
-    (tmp_path / "jobs").write_text(text, encoding="utf-8")
-    (row,) = jobs.read(tmp_path / "jobs", warnings := [])
-    values = [row[key] for key in ("job_id", "user", "account", "gpus", "elapsed_ns")]
-    assert (values, warnings) == (["7", "ann", "hep", 4, 26 * HOUR], [])
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
-def test_files_saved_on_windows(tmp_path, encoding):
-    text = "sep=;\r\nJobID;User;GPUs;Hours\r\n7;Müller;1;1,5\r\n;;;\r\n"
-    (tmp_path / "jobs").write_bytes(text.encode(encoding))
-    (row,) = jobs.read(tmp_path / "jobs", warnings := [])
-    assert (row["user"], row["elapsed_ns"], warnings) == ("Müller", 1.5 * HOUR, [])
-
-
-def test_what_cannot_be_read_is_unknown_and_said(tmp_path):
-    (tmp_path / "jobs").write_text("JobID|AllocTRES|Elapsed\n1|billing=8+|soon\n2|cpu=1|-5\n3\n")
-    rows = jobs.read(tmp_path / "jobs", warnings := [])
-    assert [(row["gpus"], row["elapsed_ns"]) for row in rows] == [(None, None), (0, None)]
-    assert "'billing=8+' in row 2, and 3 more" in warnings[0]
 
 
 def test_runs_find_their_jobs_without_being_read_again(tmp_path, quick):
@@ -114,3 +75,16 @@ def test_a_dry_run_looks_jobs_up_and_a_task_is_not_taken_for_its_sibling(tmp_pat
     (data := tmp_path / "jobs").write_text("JobID|JobIDRaw\n4711|4711\n50_9|50\n60|60\n")
     planned = dltoolkit.batch_into(tmp_path / "archive", jobs=data, dry_run=True).planned
     assert [group.job_id for group in planned] == ["4711", None, "50_2", "60"]
+
+
+def test_gpu_hours_count_every_attempt_and_a_slice_by_its_share(tmp_path, quick):
+    for job in (1, 2):
+        tiny(tmp_path / f"archive/slurm-{job}/t.json")
+    (data := tmp_path / "jobs").write_text(
+        "JobID|AllocTRES|Elapsed|Start\n1|gres/gpu:1g.10gb=1,gres/gpu=1|07:00:00|1741082400\n"
+        "2|gres/gpu=4|20:00:00|1741082400\n2|gres/gpu=2|00:30:00|1741168800\n"
+    )
+    for _ in range(2):
+        dltoolkit.batch_into(tmp_path / "archive", tmp_path / "store", jobs=data)
+    hours = select(tmp_path / "store", "SELECT gpus, gpu_hours FROM runs ORDER BY job_id")
+    assert hours == [(1, pytest.approx(1)), (4, pytest.approx(81))]

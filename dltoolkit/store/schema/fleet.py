@@ -94,8 +94,13 @@ JOBS = Table(
         "user": ("VARCHAR", "Who ran it."),
         "account": ("VARCHAR", "The project that was charged."),
         "gpus": ("BIGINT", "GPUs allocated."),
-        "elapsed_ns": ("BIGINT", "How long it ran."),
-        "started": ("TIMESTAMP", "When, as the file gives it."),
+        "elapsed_ns": ("BIGINT", "How long it ran, in all its attempts if it was requeued."),
+        "started": ("TIMESTAMP", "When it first started, in UTC."),
+        "gpu_share": (
+            "DOUBLE",
+            "The part of `gpus` whole GPUs that it held: below 1 for MIG slices, or if an attempt "
+            "had fewer.",
+        ),
     },
 )
 
@@ -103,7 +108,10 @@ JOBS = Table(
 OF_THE_JOB: Columns = {name: JOBS.columns[name] for name in ("job_name", "user", "account")} | {
     "gpus": ("BIGINT", "GPUs allocated, else `traced_gpus`."),
     "elapsed_ns": ("BIGINT", "How long the job ran."),
-    "gpu_hours": ("DOUBLE", "`gpus` times that. The runs of one job share it evenly."),
+    "gpu_hours": (
+        "DOUBLE",
+        "That times `gpus` and the job's `gpu_share`. Its runs share it evenly.",
+    ),
     "recoverable_gpu_hours": ("DOUBLE", "Their `recoverable_share`: an extrapolation."),
 }
 
