@@ -31,7 +31,11 @@ def _for_slurm(kind: Any, metavar: str, meaning: str) -> Any:
 )
 def batch(
     archive: Annotated[
-        Path, typer.Argument(metavar="ARCHIVE", help="A tree of traces, tar and zip files.")
+        Path,
+        typer.Argument(
+            metavar="ARCHIVE",
+            help="A tree of traces, tar and zip files; or a store, to bring it up to date.",
+        ),
     ],
     store: Annotated[Path | None, options.output_to("STORE", "Created if need be.")] = None,
     jobs: Annotated[

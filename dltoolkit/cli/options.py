@@ -12,7 +12,9 @@ import dltoolkit
 
 Command = Callable[..., None]
 
-PATH_HELP = "A trace file, a folder that holds one run, a store, or - for standard input."
+PATH_HELP = (
+    "A trace file, a folder or archive that holds one run, a store, or - for standard input."
+)
 
 
 def output_to(metavar: str, meaning: str) -> Any:

@@ -42,7 +42,7 @@ _KNOWN |= {".xlsx", ".xls", ".docx", ".jpg", ".jpeg", ".sqlite", ".db", ".nsys-r
 _KNOWN |= {".py", ".ipynb", ".sh", ".sbatch", ".sql", ".yaml", ".yml", ".toml"}
 _KNOWN |= {".pt", ".pth", ".ckpt", ".safetensors", ".pkl", ".npy", ".npz", ".h5", ".nc"}
 
-_STORE_FOLDERS = (layout.RUNS, "fleet", "batch")
+_STORE_FOLDERS = (layout.RUNS, "fleet", "batch", ".replaced")
 _OF_A_TIMELINE = re.compile(rb'"(traceEvents|ph)"\s*:')
 _BLOCK_BYTES = 1 << 20
 

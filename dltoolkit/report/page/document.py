@@ -16,7 +16,7 @@ from dltoolkit.common.errors import StoreError
 from dltoolkit.common.files import replacing
 from dltoolkit.common.version import __version__
 from dltoolkit.report.page import names, palette
-from dltoolkit.store import cache
+from dltoolkit.store import cache, checksums
 
 PACKAGE = "dltoolkit.report.page"
 
@@ -96,8 +96,8 @@ def _chart_library() -> str:
     """Vega, Vega-Lite and Vega-Embed. Bundling them takes two seconds, so the result is kept."""
     kept = cache.folder() / f"vega-{metadata.version('vl-convert-python')}.js"
     with contextlib.suppress(OSError, UnicodeError):
-        if script := kept.read_text(encoding="utf-8"):
-            return script
+        if checksums.is_sealed(data := kept.read_bytes()) and not checksums.is_broken(data):
+            return data.decode().rpartition("\n//")[0]
     import vl_convert
 
     bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
@@ -105,6 +105,6 @@ def _chart_library() -> str:
     script = script.replace("\r", "\n")  # As the browser will, before it checks the digest.
     with contextlib.suppress(OSError, StoreError):
         kept.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(kept) as file:
-            file.write(script)
+        with replacing(kept, binary=True) as file:
+            file.write(checksums.seal(f"{script}\n//{checksums.BLANK}".encode()))
     return script
