@@ -9,9 +9,9 @@ from typing import Any
 
 import dltoolkit
 from dltoolkit.analyses import public_analyses
+from dltoolkit.api.queries import public as public_queries
 from dltoolkit.cli.commands import COMMANDS, command
 from dltoolkit.diagnosis import rules
-from dltoolkit.store import library
 from dltoolkit.store.schema import FORMAT_VERSION, TABLES
 from dltoolkit.store.schema.fleet import FLEET_TABLES
 
@@ -49,19 +49,19 @@ def queries() -> list[str]:
     blocks = [
         "# Queries",
         "Run one with `dltoolkit query NAME PATH`, or name it in SQL without its folder, where it "
-        "has its default parameters. A finding's query may also name internal ones, which "
-        "`dltoolkit query NAME` describes and which may change between releases.",
+        "has its default parameters. You can [add your own](../extending.md). A finding's query "
+        "may also name internal ones, which `dltoolkit query NAME` describes and which may change "
+        "between releases.",
         table(
             ("Query", "Gives"),
-            (
-                (f"[{q.name}](#{q.name.replace('/', '')})", q.title)
-                for q in library.public_queries()
-            ),
+            ((f"[{q.name}](#{q.name.replace('/', '')})", q.title) for q in public_queries()),
         ),
     ]
-    for query in library.public_queries():
+    for query in public_queries():
         blocks += [f"## {query.name}", f"{query.title}: {query.grain}."]
-        if rows := [(f"`{name}`", doc) for name, doc in query.columns.items()]:
+        if query.view in public_analyses():
+            blocks.append(f"Its columns are among the [tables](schema.md#{query.view}).")
+        elif rows := [(f"`{name}`", doc) for name, doc in query.columns.items()]:
             blocks.append(table(("Column", "Meaning"), rows))
         if query.parameters:
             known = [(f"`{name}`", str(p.default), p.doc) for name, p in query.parameters.items()]

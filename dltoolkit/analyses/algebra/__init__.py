@@ -27,5 +27,6 @@ TABLES = {
             "remains": ("DOUBLE[]", "For each of them, the share of its time that stays."),
         },
         "dltoolkit.analyses.algebra.table:build",
+        title="Cheaper ways to write linear algebra",
     )
 }

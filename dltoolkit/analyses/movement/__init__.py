@@ -29,6 +29,7 @@ TABLES = {
         }
         | SOURCE,
         "dltoolkit.analyses.movement.summary:work",
+        title="Unused results, needless conversions and unfused chains",
     ),
     "avoidable_calls": Analysis(
         "a timed call that is part of `avoidable_work`",

@@ -30,6 +30,7 @@ TABLES = {
             "withheld": ("VARCHAR", "Why nothing is predicted; NULL if predictions are given."),
         },
         f"{__name__}.tables:replay_check",
+        title="How far the unchanged replay is from the recording",
     ),
     "critical_path": Analysis(
         "a stretch of the chain of work that sets the pace of the replayed steps",
@@ -40,6 +41,7 @@ TABLES = {
         }
         | SOURCE,
         f"{__name__}.tables:critical_path",
+        title="The chain of work that sets the pace",
     ),
     "op_slack": Analysis(
         "an operator that the program called, or a device event, in the replayed steps",
@@ -52,5 +54,6 @@ TABLES = {
         }
         | SOURCE,
         f"{__name__}.tables:op_slack",
+        title="How much longer each operator or kernel could take at no cost",
     ),
 }
