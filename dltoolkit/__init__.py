@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from dltoolkit.api.opening import ingest_into, open
     from dltoolkit.api.run import Run
     from dltoolkit.batch.engines.base import Slurm
-    from dltoolkit.batch.result import BatchResult
     from dltoolkit.common.places import Source
     from dltoolkit.diagnosis.findings import Finding, Skipped
     from dltoolkit.diagnosis.rules.base import MissingEvidenceError
     from dltoolkit.recording.context import Recording, record
+    from dltoolkit.report.batch import BatchResult
     from dltoolkit.report.fleet.report import FleetReport
     from dltoolkit.report.fleet.sharing import Collocation
     from dltoolkit.report.page.chart import Chart
@@ -35,7 +35,7 @@ else:
         "api.opening": ("ingest_into", "open"),
         "api.run": ("Run",),
         "batch.engines.base": ("Slurm",),
-        "batch.result": ("BatchResult",),
+        "report.batch": ("BatchResult",),
         "common.places": ("Source",),
         "diagnosis.findings": ("Finding", "Skipped"),
         "diagnosis.rules.base": ("MissingEvidenceError",),

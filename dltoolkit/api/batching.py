@@ -7,9 +7,9 @@ from pathlib import Path
 from dltoolkit.batch import engines
 from dltoolkit.batch.coordinator import run_batch
 from dltoolkit.batch.engines.base import Slurm
-from dltoolkit.batch.result import BatchResult
 from dltoolkit.common.errors import DLToolkitError, StoreError
 from dltoolkit.common.files import PathLike
+from dltoolkit.report.batch import BatchResult
 from dltoolkit.store import layout
 
 MAX_TASK_SECONDS = 1_000_000  # The system cannot wait much longer in one call.
@@ -50,4 +50,5 @@ def batch_into(
         output, engine = output or archive, engines.choose(workers, scheduler, slurm)
     files = [whole(path) for path in ([jobs] if isinstance(jobs, str | os.PathLike) else jobs)]
     folder = None if output is None else whole(output)
-    return run_batch(whole(archive), folder, engine, files, retry, task_seconds, show_progress)
+    outcome = run_batch(whole(archive), folder, engine, files, retry, task_seconds, show_progress)
+    return BatchResult(**vars(outcome))

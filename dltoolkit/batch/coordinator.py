@@ -18,7 +18,7 @@ from dltoolkit.batch.holdings import Holdings
 from dltoolkit.batch.job_files import read as read_jobs
 from dltoolkit.batch.ledger import Record
 from dltoolkit.batch.model import Refusal
-from dltoolkit.batch.result import BatchResult, Failure
+from dltoolkit.batch.result import BatchOutcome, Failure
 from dltoolkit.batch.status import Status
 from dltoolkit.batch.units import Batch, UnitWork
 from dltoolkit.batch.walk import Unit, walk
@@ -43,7 +43,7 @@ def run_batch(
     retry: bool,
     task_seconds: float,
     show_progress: bool,
-) -> BatchResult:
+) -> BatchOutcome:
     """Without `output` it is a dry run, which works in a temporary store.
 
     If `archive` is the store itself, nothing is added, and its runs are brought up to date.
@@ -90,7 +90,7 @@ def run_batch(
         planned = batch.planned and index.with_jobs(
             folder, sorted(batch.planned, key=lambda group: group.paths)
         )
-        return BatchResult(
+        return BatchOutcome(
             added=len(batch.added),
             unchanged=len(held - batch.added),
             passed_over=sum(record.passed_over for record in records),

@@ -39,10 +39,6 @@ FleetTables = Callable[[database.Connection, str], str]  # The SELECT of one. Th
 MAX_WARNED = 20  # Runs. Past that, nobody reads the warnings, and finding them opens every trace.
 MEMORY_PER_STORED_BYTE = 20  # With this much room, several queries can run at once.
 
-# Keeps the rows of a table `x` that belong to steady steps.
-STEADY = """SEMI JOIN windows w ON w.role = 'steady' AND w.trace_id = x.trace_id
-        AND w.rank IS NOT DISTINCT FROM x.rank AND w.step IS NOT DISTINCT FROM x.step"""
-
 
 def _no_fleet(db: database.Connection, name: str) -> str:
     return database.empty(FLEET_TABLES[name].types)

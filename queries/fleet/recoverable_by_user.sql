@@ -1,6 +1,6 @@
 -- title = "Recoverable GPU hours by user"
 -- grain = "one row per user with a run on a device"
--- reads = ["runs"]
+-- reads = ["recoverable_by"]
 -- [columns]
 -- user = "Who ran the jobs; NULL if unknown."
 -- run_count = "Runs on a device."
@@ -8,7 +8,4 @@
 -- recoverable_gpu_hours = "Extrapolated from the traced steps to the whole jobs; NULL without their elapsed times."
 -- recoverable_gpus = "The same in GPUs: the share of each run, times its GPUs. It needs no job data."
 
-SELECT r.user, count(*) AS run_count, sum(r.gpu_hours) AS gpu_hours,
-    sum(r.recoverable_gpu_hours) AS recoverable_gpu_hours,
-    sum(recoverable_share * gpus) AS recoverable_gpus
-FROM runs r WHERE basis = 'device' GROUP BY 1 ORDER BY 4 DESC NULLS LAST, 5 DESC, 1;
+FROM recoverable_by(['user']) ORDER BY 4 DESC NULLS LAST, 5 DESC, 1;

@@ -5,7 +5,6 @@ from collections import defaultdict
 from dltoolkit.db.database import Row, literal
 from dltoolkit.report.page import source_text
 from dltoolkit.report.page.view import DEVICE_STEPS, STEPS, Content, NothingToShowError, View
-from dltoolkit.store.catalog import STEADY
 
 MAX_FUSIONS = 40
 MAX_PARTS = 25
@@ -13,7 +12,7 @@ MAX_PARTS = 25
 _FUSIONS = f"""SELECT fusion, ops, lines, mode(phase) AS phase,
     coalesce(sum(device_ns) / {DEVICE_STEPS}, sum(host_ns) / {STEPS})::BIGINT AS per_step_ns,
     min((trace_id || '/' || fusion_id)) AS example
-FROM program_work x {STEADY}
+FROM steady(program_work) x
 JOIN fusion_lines USING (trace_id, fusion_id)
 GROUP BY ALL ORDER BY {{}}per_step_ns DESC, fusion"""
 

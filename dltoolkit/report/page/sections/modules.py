@@ -13,7 +13,6 @@ from dltoolkit.report.page.chart import time_unit
 from dltoolkit.report.page.names import brief
 from dltoolkit.report.page.table import Column, Table
 from dltoolkit.report.page.view import DEVICE_STEPS, STEPS, Content, NothingToShowError, View
-from dltoolkit.store.catalog import STEADY
 
 SMALLEST_SHARE = 1 / 2000
 MAX_DEPTH = 10
@@ -26,7 +25,7 @@ _FILLS = {"forward": palette.BLUE, "backward": palette.ORANGE, "optimizer": pale
 _FILLS |= {"input": palette.PINK, _UNKNOWN: palette.GREY, _OPERATOR: "#cfd4dc"}
 
 _WORK = """SELECT phase, module, {op} AS op, (sum({time}) / {steps})::BIGINT AS per_step_ns
-FROM {table} x {steady}
+FROM steady({table}) x
 WHERE phase IS DISTINCT FROM 'compile' GROUP BY ALL HAVING per_step_ns > 0"""
 _LARGEST = f"""SELECT phase, module, op, sum(per_step_ns)::BIGINT AS per_step_ns FROM (
     SELECT * REPLACE (if(row_number() OVER (ORDER BY per_step_ns DESC, op) > {MAX_PARTS}, NULL, op)
@@ -52,7 +51,7 @@ def build(view: View) -> Content:
         how = {"op": "coalesce(top_op, name)", "time": "dur_ns", "table": "device_events"}
     else:
         how = {"op": "name", "time": "self_ns", "table": "ops"}
-    select = _WORK.format(steady=STEADY, steps=DEVICE_STEPS if view.on_device else STEPS, **how)
+    select = _WORK.format(steps=DEVICE_STEPS if view.on_device else STEPS, **how)
     if not (rows := view.rows(_LARGEST.format(select))):
         raise NothingToShowError("No operators were recorded. Record with `dltoolkit record`.")
     has_modules = any(row["module"] for row in rows)

@@ -7,7 +7,6 @@ from dltoolkit.db.database import Row
 from dltoolkit.report.page.chart import Chart, time_unit
 from dltoolkit.report.page.table import Column
 from dltoolkit.report.page.view import STEPS, Content, NothingToShowError, View
-from dltoolkit.store.catalog import STEADY
 
 MAX_ROWS, MAX_COLUMNS = 64, 40
 LEAST_SPREAD = 0.2  # Of the colour scale, so that noise does not look like a straggler.
@@ -30,7 +29,7 @@ _RANKS = f"""SELECT rank, avg(busy_ns)::BIGINT AS busy_ns, avg(exposed_ns)::BIGI
 
 _COLLECTIVES = f"""SELECT name, count(*) / {STEPS} AS calls, avg(bytes)::BIGINT AS bytes,
     (sum(COLUMNS(['dur_ns', 'wait_ns', 'transfer_ns'])) / {STEPS})::BIGINT
-FROM collectives x {STEADY}
+FROM steady(collectives) x
 GROUP BY name ORDER BY sum(x.dur_ns) DESC"""
 
 

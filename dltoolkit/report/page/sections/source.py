@@ -9,7 +9,6 @@ from dltoolkit.report.page.sections.memory import fullest
 from dltoolkit.report.page.source_text import Lines
 from dltoolkit.report.page.table import Column, Table
 from dltoolkit.report.page.view import DEVICE_STEPS, STEPS, Content, NothingToShowError, View
-from dltoolkit.store.catalog import STEADY
 
 MAX_FILES = 12
 MAX_LINES = 120  # With figures, of one file.
@@ -19,17 +18,17 @@ _LINES = f"""WITH held AS (
     FROM tensors WHERE {{}}
 ), costs AS (
     SELECT source_file, source_line, source_function, source_exact, dur_ns / {STEPS} AS host_ns
-    FROM host_spans x {STEADY}
+    FROM steady(host_spans) x
     UNION ALL BY NAME
     SELECT source_file, source_line, source_function, source_exact,
         dur_ns / {DEVICE_STEPS} AS device_ns
-    FROM device_events x {STEADY}
+    FROM steady(device_events) x
     UNION ALL BY NAME
     SELECT source_file, source_line, source_function, true AS source_exact, fused_ns
     FROM (
         SELECT trace_id, fusion_id, coalesce(sum(device_ns) / {DEVICE_STEPS},
             sum(host_ns) / {STEPS}) AS fused_ns
-        FROM program_work x {STEADY}
+        FROM steady(program_work) x
         WHERE fusion_id IS NOT NULL AND source_line IS NULL GROUP BY ALL
     ) JOIN (
         SELECT DISTINCT trace_id, fusion_id, source_file, source_line, source_function

@@ -2,23 +2,22 @@
 
 from dltoolkit.report.page.table import Column
 from dltoolkit.report.page.view import DEVICE_STEPS, PLACE, STEPS, Content, NothingToShowError, View
-from dltoolkit.store.catalog import STEADY
 
 _OPERATORS = f"""SELECT op, (sum(device_ns) / {DEVICE_STEPS})::BIGINT AS device_ns,
     (sum(host_ns) / {STEPS})::BIGINT AS host_ns,
     nullif(count(host_ns), 0) / {STEPS} AS calls
-FROM work_items x {STEADY}
+FROM steady(work_items) x
 WHERE op IS NOT NULL AND phase IS DISTINCT FROM 'compile'
 GROUP BY op ORDER BY device_ns DESC NULLS LAST, host_ns DESC, op"""
 
 _KERNELS = f"""SELECT name, (sum(dur_ns) / {DEVICE_STEPS})::BIGINT AS per_step_ns,
     count(*) / {DEVICE_STEPS} AS calls, avg(dur_ns)::BIGINT AS mean_ns, mode(top_op) AS top_op
-FROM device_events x {STEADY}
+FROM steady(device_events) x
 GROUP BY name ORDER BY per_step_ns DESC, name"""
 
 _WAITS = f"""SELECT top_op, name, (sum(dur_ns) / {STEPS})::BIGINT AS per_step_ns,
     count(*) / {STEPS} AS calls, {PLACE} AS place
-FROM runtime_calls x {STEADY}
+FROM steady(runtime_calls) x
 WHERE blocking IS NOT NULL GROUP BY ALL ORDER BY per_step_ns DESC, name"""
 
 _CRITICAL = f"""SELECT top_op, place AS side, sum(per_step_ns)::BIGINT AS per_step_ns,
