@@ -12,6 +12,8 @@ import sys
 import pytest
 from support import ROOT, SAMPLES, cli
 
+import dltoolkit
+from dltoolkit import analyses
 from dltoolkit.diagnosis import rules
 
 # A module imports only from its own package and from the lines below its own.
@@ -43,17 +45,51 @@ INGEST_LAYERS = [
 ]
 
 
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.glob("dltoolkit/**/*.py")
+}
+
+
+def imports(source):
+    """The modules of ours that it names: at the top, in a function, or in a string."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import():
+                names += [alias.name for alias in node.names]
+            case ast.ImportFrom():
+                assert not node.level, "Write the module's whole name"
+                names += [f"{node.module}.{alias.name}" for alias in node.names]
+            case ast.Constant(value=str(text)) if re.fullmatch(r"dltoolkit\.[\w.:]+", text):
+                name = text.partition(":")[0].rstrip(".")
+                names += [name] if name.count(".") > 1 or name in MODULES else []
+    return {name if name in MODULES else name.rpartition(".")[0] for name in names} & MODULES.keys()
+
+
+def test_hidden_imports_are_seen():
+    source = """def f(name):
+        from dltoolkit.batch import index
+        resolve_name("dltoolkit.report.text:render"), import_module(f"dltoolkit.ingest.{name}")
+        return "dltoolkit.json"
+    """
+    assert imports(source) == {"dltoolkit.batch.index", "dltoolkit.report.text", "dltoolkit.ingest"}
+
+
 @functools.cache
-def parsed(path):
-    return list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+def import_graph():
+    return {module: imports(path.read_bytes()) - {module} for module, path in MODULES.items()}
 
 
-def imports(path):
-    for node in parsed(path):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def edges(package):
+    """Each import between the names directly below the package, with a module that has it."""
+
+    def part(module):
+        return f"{module}.__init__".removeprefix(f"{package}.").partition(".")[0]
+
+    inside = {module for module in MODULES if f"{module}.".startswith(f"{package}.")}
+    pairs = ((module, other) for module in inside for other in import_graph()[module] & inside)
+    return {(part(a), part(b)): a for a, b in pairs if part(a) != part(b)}
 
 
 @pytest.mark.parametrize(
@@ -61,31 +97,31 @@ def imports(path):
 )
 def test_imports_point_one_way(package, layers):
     level = {name: number for number, line in enumerate(layers) for name in line}
-    folder = ROOT / package.replace(".", "/")
-    for path in folder.rglob("*.py"):
-        own = path.relative_to(folder).parts[0].removesuffix(".py")
-        for name in imports(path):
-            if name.startswith(f"{package}."):
-                other = name.removeprefix(f"{package}.").partition(".")[0]
-                assert other == own or level[other] > level[own], f"{path} imports {name}"
+    for (own, other), module in edges(package).items():
+        assert level[other] > level[own], f"{module} imports {other}"
 
 
-@functools.cache
-def import_graph():
-    """The modules of the package that each one imports."""
-    paths = {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
-        for path in ROOT.glob("dltoolkit/**/*.py")
-    }
-    return {
-        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)}
-        & paths.keys()
-        for module, path in paths.items()
-    }
+def test_the_picture_shows_the_imports():
+    """Each arrow is an import, and each import follows the arrows."""
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    arrows = set(re.findall(r"(\w+) --> (?=(\w+))", page.replace("public", "__init__")))
+
+    def below(name):
+        return {found for a, b in arrows if a == name for found in (b, *below(b))}
+
+    real = {pair for pair in edges("dltoolkit") if pair[0] != "__main__"}
+    assert arrows <= real
+    assert not {(own, other) for own, other in real if other not in below(own)}
 
 
 def test_no_modules_import_each_other():
-    graphlib.TopologicalSorter(import_graph()).prepare()
+    """A package of analyses only declares their functions, which may read the declarations."""
+    declaring = {f"dltoolkit.analyses.{area}" for area in analyses.areas()}
+    graph = {
+        module: {name for name in named if not (module in declaring and name.startswith(module))}
+        for module, named in import_graph().items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_nothing_imports_a_rule():
@@ -137,6 +173,11 @@ def test_links_in_the_docs_lead_somewhere():
 def test_the_readme_shows_the_real_report():
     report = cli("analyze", SAMPLES / "synthetic_gpu.json.gz").stdout
     assert report in (ROOT / "README.md").read_text(encoding="utf-8"), "Run python docs/generate.py"
+
+
+def test_the_page_on_what_if_shows_the_real_prediction():
+    with dltoolkit.open(SAMPLES / "synthetic_gpu.json.gz") as run:
+        assert str(run.whatif(hide_input=True)) in (ROOT / "docs/whatif.md").read_text("utf-8")
 
 
 def test_samples_hold_no_machine_paths():
