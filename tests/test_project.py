@@ -39,7 +39,7 @@ INGEST_LAYERS = [
     ["trace"],
     ["discover", "link"],
     ["formats"],
-    ["sidefiles"],
+    ["sidefiles", "archives"],
     ["chrome", "perfetto", "xplane", "dialects", "writer"],
     ["source", "stage", "protobuf", "__init__"],
 ]

@@ -14,9 +14,10 @@ from dltoolkit.common import progress
 from dltoolkit.common.errors import DLToolkitError, StoreError, reason
 from dltoolkit.common.files import PathLike
 from dltoolkit.db.database import literal
+from dltoolkit.ingest.archives import ENDING
 from dltoolkit.ingest.discover import Plan, discover
 from dltoolkit.ingest.stage import Options
-from dltoolkit.store import cache, layout
+from dltoolkit.store import cache, layout, origins
 from dltoolkit.store.catalog import Catalog, FleetTables
 from dltoolkit.store.runs import StoredRun, read_run
 from dltoolkit.store.staging import temporary
@@ -43,14 +44,14 @@ def open(
     """
     path, sides = Path(path).expanduser(), [Path(side) for side in side_files]
     options = _options(strict, trace_processor, step, step_count)
+    inputs: list[Path] = []
     with contextlib.ExitStack() as cleanup:
         folder = path.absolute() if layout.is_store(path) else None
         if folder:
-            runs, inputs = _stored(folder, run, options, show_progress, cleanup), []
+            runs = _stored(folder, run, options, show_progress, cleanup)
         else:
-            plan = cleanup.enter_context(discover(path, sides))
-            runs, inputs = [_cached(plan, options, show_progress, cleanup)], [*plan.files.values()]
-            runs = runs if run is None else [_pick(runs, run, path)]
+            raw, inputs = _raw(path, sides, options, show_progress, cleanup)
+            runs = [raw] if run is None else [_pick([raw], run, path)]
         fleet = _fleet_tables(folder, runs, run is None, len(runs) <= updating.MAX_UPDATED)
         return Run(str(path), runs, fleet, cleanup.pop_all(), inputs=[path, *sides, *inputs])
 
@@ -135,15 +136,26 @@ def _read(plan: Plan, folder: Path, options: Options, show_progress: bool) -> No
         ingest_run(plan, folder, options, advance)
 
 
-def _cached(
-    plan: Plan, options: Options, show_progress: bool, cleanup: contextlib.ExitStack
-) -> StoredRun:
+def _raw(
+    path: Path,
+    sides: list[Path],
+    options: Options,
+    show_progress: bool,
+    cleanup: contextlib.ExitStack,
+) -> tuple[StoredRun, list[Path]]:
+    """The run of a path that is no store, by way of the cache, and the files that it reads."""
+    planned = functools.cache(lambda: cleanup.enter_context(discover(path, sides)))
+    files: dict[str, Path] = {}
+    if ENDING.search(path.name) and os.path.isfile(path) and os.access(path, os.R_OK) and not sides:
+        identity: object = os.path.abspath(path), origins.state(path)  # Spares unpacking it.
+    else:
+        identity, files = (planned().run_id, planned().warnings), planned().files
+
+    def build(folder: Path) -> None:
+        _read(planned(), folder, options, show_progress)
+
     try:
-        return cache.fetch(
-            ascii((plan.run_id, plan.warnings, options)),
-            lambda folder: _read(plan, folder, options, show_progress),
-            plan.files,
-        )
+        return cache.fetch(ascii((identity, options)), build, files), [*files.values()]
     except (OSError, StoreError) as error:
         # A home folder at its quota shows only once tables are written.
         cause = error.__cause__ if isinstance(error, StoreError) else error
@@ -154,8 +166,9 @@ def _cached(
             "reads the trace again. Set DLTOOLKIT_CACHE_DIR to a folder of yours."
         )
     folder = cleanup.enter_context(temporary())
-    _read(replace(plan, warnings=[*plan.warnings, warning]), folder, options, show_progress)
-    return read_run(folder)
+    plan = replace(planned(), warnings=[*planned().warnings, warning])
+    _read(plan, folder, options, show_progress)
+    return read_run(folder), [*files.values()]
 
 
 def _fleet_tables(

@@ -11,7 +11,7 @@ from pathlib import Path
 from dltoolkit.batch import losses
 from dltoolkit.common.errors import StoreError
 from dltoolkit.common.wording import count
-from dltoolkit.ingest.discover import Plan
+from dltoolkit.ingest.discover import Plan, digest
 from dltoolkit.store import layout
 from dltoolkit.store.runs import Manifest, StoredRun, read_run
 
@@ -149,8 +149,11 @@ def _kept(run: StoredRun, lost: list[str]) -> str:
 
 def _grew(old: Manifest, new: Manifest) -> bool:
     """Whether all the old traces are among the new ones."""
-    same_content = losses.contents(old, "trace") <= losses.contents(new, "trace")
-    return same_content and set(old.fingerprints) <= set(new.fingerprints)
+    if old.origins:
+        return losses.contents(old, "trace") <= losses.contents(new, "trace")
+    # Format 1 knows a file only by its fingerprint, from which the id of its trace was made.
+    ids = {digest(*run, file)[:16] for file in new.fingerprints for run in ([], [old.run_id])}
+    return set(old.trace_ids) <= ids
 
 
 def _paths(manifest: Manifest) -> list[str]:

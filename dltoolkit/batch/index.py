@@ -61,8 +61,9 @@ class Reader:
         if self._folder is None or len(self._runs) == 1:  # As `analyze` has it now.
             rows = [row for run in self._runs for row in self._of(run, kept=False)[table]]
             return database.from_rows(rows, SUMMARIES[table].types)
-        covered = {table: set() if self._renew else _covered(db, self._folder, table)[1]}
-        return _gather(db, self._folder, self._runs, covered, self._of)[table][0]
+        folder = self._folder
+        ids = _current(db, folder, table) if self._renew else _covered(db, folder, table)[1]
+        return _gather(db, folder, self._runs, {table: ids}, self._of)[table][0]
 
     def _of(self, run: StoredRun, kept: bool = True) -> Summaries:
         """A run that `ingest` added is analyzed now, and the result is kept if we may write."""

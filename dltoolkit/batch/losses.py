@@ -63,7 +63,8 @@ def compare(old: StoredRun, new: StoredRun) -> Difference:
 
 def contents(manifest: Manifest, kind: str | None = None) -> set[tuple[int, str]]:
     """Of the files that a run was made from. Empty for a run of format 1."""
-    return {(o.size, o.checksum) for o in manifest.origins or () if kind in (None, o.kind)}
+    used = (origin for origin in manifest.origins or () if origin.kind != "unread")
+    return {(origin.size, origin.checksum) for origin in used if kind in (None, origin.kind)}
 
 
 def _is_one_recording(a: Row, b: Row) -> bool:

@@ -6,17 +6,18 @@ import shutil
 import uuid
 from pathlib import Path
 
-from dltoolkit.batch import archives
 from dltoolkit.batch.model import Candidates, Refusal, Survey
 from dltoolkit.batch.walk import Unit, walk
 from dltoolkit.common.errors import ForeignFileError, TraceError, reason
+from dltoolkit.common.files import is_export
+from dltoolkit.ingest import archives
 from dltoolkit.ingest.discover import Input, holds_events, identify, xplane_twin
 from dltoolkit.ingest.sidefiles import is_execution_trace
-from dltoolkit.ingest.source import open_source
+from dltoolkit.ingest.source import PACKED_ENDING, open_source
 
 HEAD_BYTES = 1 << 16
 
-_PACKING = r"(\.gz|\.zst)?$"
+_PACKING = f"({PACKED_ENDING})?$"
 _TRACE_NAME = re.compile(
     rf"(?i)(\.pftrace|\.perfetto-trace|\.xplane\.pb|(trace|rank[-_]?\d+)(?![a-z]).*\.json){_PACKING}"
 )
@@ -52,7 +53,7 @@ def _sort(unit: Unit, shown: Path, found: Survey) -> None:
         try:
             file = identify(path, stored)
             twin = path != unit.source and file.format == "chrome-json" and xplane_twin(path)
-            if twin or not (holds_events(file) or _meant_as_trace(path)):
+            if twin or not holds_events(file):
                 found.refusals[stored] = Refusal("foreign", "is an export, or holds no events.")
             else:
                 inputs.append(file)
@@ -60,6 +61,10 @@ def _sort(unit: Unit, shown: Path, found: Survey) -> None:
             found.refusals[stored] = refusal(path, stored, error)
         except OSError as error:
             found.refusals[stored] = Refusal("refused", f"cannot be read: {reason(error)}.")
+    if not all(is_export(file.path) for file in inputs):  # They repeat the traces beside them.
+        for file in [file for file in inputs if is_export(file.path)]:
+            found.refusals[file.stored_path] = Refusal("foreign", "is an export.")
+            inputs.remove(file)
     if inputs:
         found.folders.append(Candidates(inputs, unit.side_files, str(shown)))
 

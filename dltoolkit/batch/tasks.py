@@ -36,7 +36,7 @@ class Context:
     work: Path
     version: str
     plugins: Plugins = field(default_factory=Plugins)
-    stamp: str = field(default_factory=stamps.tables)
+    stamp: str = field(default_factory=lambda: stamps.tables())
 
 
 @dataclass(frozen=True)

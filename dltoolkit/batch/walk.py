@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dltoolkit.batch.archives import is_archive
 from dltoolkit.common.errors import reason
 from dltoolkit.ingest import sidefiles
+from dltoolkit.ingest.archives import is_archive
 from dltoolkit.ingest.discover import digest
 from dltoolkit.ingest.sidefiles import SideFile
 from dltoolkit.store.layout import is_store

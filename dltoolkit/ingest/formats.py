@@ -7,7 +7,7 @@ from typing import Protocol, cast
 
 from dltoolkit.common.errors import ForeignFileError, TraceError
 from dltoolkit.ingest.sidefiles import is_execution_trace
-from dltoolkit.ingest.source import Source, open_source
+from dltoolkit.ingest.source import ZIP_MAGIC, Source, open_source
 from dltoolkit.ingest.stage import Stage
 
 SNIFF_BYTES = 1 << 16
@@ -32,6 +32,8 @@ def detect(path: Path) -> str:
         raise TraceError(f"{path}: holds nothing that can be read. {source.damage}")
     if not head.strip():
         raise ForeignFileError(f"{path}: is empty. Did the job end before the trace was written?")
+    if head.startswith(ZIP_MAGIC) and path.suffix == ".zip":
+        raise ForeignFileError(f"{path}: is a zip file that is damaged, or holds several files.")
     if is_execution_trace(head):
         raise ForeignFileError(
             f"{path}: is a PyTorch execution trace, an operator graph without times. "

@@ -76,7 +76,7 @@ def _attempt(make: Callable[[Path], Manifest | None], folder: Path) -> Manifest 
 def _had_no_side_files(manifest: Manifest) -> bool:
     if manifest.origins is None:
         return _gives_the_id(manifest, [])
-    return all(origin.kind == "trace" for origin in manifest.origins)
+    return all(origin.kind in ("trace", "unread") for origin in manifest.origins)
 
 
 def _gives_the_id(manifest: Manifest, sides: list[SideFile]) -> bool:
@@ -129,7 +129,7 @@ def _unchanged_side_files(manifest: Manifest, inputs: list[Input]) -> list[SideF
         same = all(file.fingerprint in manifest.fingerprints for file in inputs)
         return sides if same and _gives_the_id(manifest, sides) else None
     read = {file.stored_path for file in inputs}
-    needed = [o for o in manifest.origins if o.kind != "trace" or o.path in read]
+    needed = [o for o in manifest.origins if o.kind != "unread"]
     if not (read <= {o.path for o in needed} and all(origin.confirmed() for origin in needed)):
         return None
     kinds = {o.path: o.kind for o in needed if o.kind not in ("trace", "part")}

@@ -28,6 +28,8 @@ def ingest_run(
     plan: Plan, folder: Path, options: Options, advance: Callable[[int], None] = lambda _: None
 ) -> None:
     """`advance` is told how many more bytes of the input files were read."""
+    if options.strict and plan.faults:
+        raise TraceError(f"{plan.faults[0].removeprefix('Left out ')} Refused because of --strict.")
     origins = origins_of(plan.inputs, plan.side_files)  # First, in case one changes meanwhile.
     resources = Resources()
     at_once = resources.at_once(len(plan.inputs))
@@ -76,7 +78,8 @@ def ingest_run(
     _refuse_unrelated(plan, traces)
     linked = Linked(folder, traces, list(plan.side_files), options, warnings)
     enrich(linked)
-    write_manifest(folder, manifest_of(plan, linked, origins, [f"Left out {e}" for e in faults]))
+    left_out = [*plan.faults, *(plan.shown(f"Left out {error}") for error in faults)]
+    write_manifest(folder, manifest_of(plan, linked, origins, left_out))
 
 
 def origins_of(inputs: Sequence[Input], sides: Sequence[SideFile]) -> list[Origin]:
@@ -93,6 +96,8 @@ def origins_of(inputs: Sequence[Input], sides: Sequence[SideFile]) -> list[Origi
 
 
 def manifest_of(plan: Plan, run: Linked, origins: list[Origin], left_out: list[str]) -> Manifest:
+    unread = {file.stored_path for file in plan.inputs} - {t.file.stored_path for t in run.traces}
+    origins = [replace(o, kind="unread") if o.path in unread else o for o in origins]
     return Manifest(
         run_id=plan.run_id,
         name=plan.name,

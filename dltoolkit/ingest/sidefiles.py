@@ -25,7 +25,7 @@ MAX_SIBLINGS = 1000  # A larger folder is an archive, whose subfolders are other
 # An execution trace has whatever name its user gave it. In a large folder only the usual are tried.
 MAX_OPENED = 100
 _GRAPH_NAME = re.compile(r"(^|[._-])et([._-]|\d)|exec(ution)?_?(trace|graph)", re.IGNORECASE)
-_TIMELINE = re.compile(rb'"(traceEvents|schemaVersion|deviceProperties|ph)"')
+TIMELINE = re.compile(rb'"(traceEvents|schemaVersion|deviceProperties|ph)"')
 _GRAPH_START = re.compile(rb'\s*\{\s*"schema"\s*:.*?"nodes"\s*:', re.DOTALL)
 
 
@@ -72,7 +72,7 @@ def is_execution_trace(head: bytes) -> bool:
 def is_timeline(path: Path) -> bool:
     """Whether a file begins as a Chrome trace does."""
     with contextlib.suppress(TraceError):
-        return path.is_file() and bool(_TIMELINE.search(_head(path)))
+        return path.is_file() and bool(TIMELINE.search(_head(path)))
     return False
 
 
@@ -82,7 +82,7 @@ def _is_graph(path: Path) -> bool:
         if path.is_file():
             head = _head(path)
             if re.search(r"[._]et\.json", path.name):
-                return not _TIMELINE.search(head)
+                return not TIMELINE.search(head)
             return is_execution_trace(head)
     return False
 

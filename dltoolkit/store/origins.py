@@ -13,7 +13,8 @@ SETTLED_NS = 2 * 10**9  # Some file systems count time in whole seconds, or in t
 @dataclass(frozen=True)
 class Origin:
     path: str
-    kind: str  # `trace`, the kind of a side file, or `part` of what a side file stands for.
+    # `trace`; `unread` if it gave none; the kind of a side file; or `part` of what one stands for.
+    kind: str
     size: int
     checksum: str
     # The inode and the time of its last change, which no program can set back. While they stay, the
@@ -38,6 +39,11 @@ class Origin:
         except OSError:
             pass
         return None
+
+
+def state(file: Path) -> str:
+    """Changes whenever the content does."""
+    return _status(file) or checksums.of_file(file)
 
 
 def _status(file: Path) -> str | None:

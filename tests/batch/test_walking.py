@@ -16,7 +16,7 @@ from batch_support import SECOND, leftovers, tiny
 from support import SAMPLES, select
 
 import dltoolkit
-from dltoolkit.batch import archives
+from dltoolkit.ingest import archives
 
 
 def planned(root):
