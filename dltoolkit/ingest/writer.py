@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dltoolkit.common import secrets
@@ -85,8 +86,21 @@ class Writer:
             if "metadata" in columns:  # It holds command lines, environments and lines of source.
                 texts = columns["metadata"].to_pylist()
                 columns["metadata"] = strings([secrets.mask_json(text) for text in texts])
+            if "args" in columns:
+                columns["args"] = _masked(columns["args"])
             arrays = [_as(columns[field.name], field.type) for field in schema]
             parquet.write_batch(pa.RecordBatch.from_arrays(arrays, schema=schema))
+
+
+def _masked(args: pa.Array) -> pa.Array:
+    """Python sees only the few rows that could hold a credential."""
+    texts = args.storage if isinstance(args, pa.ExtensionArray) else args
+    suspect = pc.match_substring_regex(texts, secrets.SUSPECT_JSON)
+    if not suspect.true_count:
+        return args
+    found = texts.filter(suspect).dictionary_encode()
+    masked = strings([secrets.mask_json(text) for text in found.dictionary.to_pylist()])
+    return pc.replace_with_mask(texts, suspect, masked.take(found.indices).cast(texts.type))
 
 
 def _read(path: Path, table: str, columns: list[str]) -> Iterator[Batch]:

@@ -112,6 +112,18 @@ def test_credentials_are_masked_in_every_form_of_a_run_that_was_saved_with_them(
         assert token.lower().encode() not in data.lower() and password.encode() not in data, name
 
 
+def test_a_new_store_holds_no_credential(tmp_path):
+    sim = Simulator()
+    for arguments in ({"api_key": "tulip", "n": 1}, {}, {"tokens": "kept"}):
+        with sim.span("user_annotation", "fetch", arguments):
+            sim.work(10)
+    trace = training(tmp_path / "t.json", sim=sim, argv=["train.py", "--password", "tulip"])
+    dltoolkit.ingest_into(trace, tmp_path / "store")
+    for table, kept in (("events", "kept"), ("traces", "train.py")):
+        saved = str(duckdb.sql(f"FROM '{tmp_path}/store/runs/*/*/{table}.parquet'").fetchall())
+        assert "tulip" not in saved and "***" in saved and kept in saved
+
+
 def test_the_commands_redact_all_that_they_write(tmp_path):
     trace, file = private_run(tmp_path / "a"), tmp_path / "written"
     for command in (["analyze", "--html"], ["export", "-o"], ["diff", trace, "--html"]):
