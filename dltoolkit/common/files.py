@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 import sys
 import uuid
@@ -15,6 +16,9 @@ PathLike = str | os.PathLike[str]
 
 EXPORT_MARK = "dltoolkit.export"  # A trace attribute, in the first bytes of what we export.
 MAX_LINKS = 40
+
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")  # As Python decodes the bytes of a name that are not.
+_held: dict[tuple[int, int], int] = {}  # Descriptors, by device and inode.
 
 
 @contextlib.contextmanager
@@ -42,6 +46,20 @@ def is_export(path: Path) -> bool:
         head = file.read(64)
         return head.startswith(b"\n") and EXPORT_MARK.encode() in head
     return False
+
+
+def utf8_path(path: Path) -> str:
+    """A name of the file for libraries that take only UTF-8, good in this process.
+
+    An older system may have left a folder's name in Latin-1. Linux names it by a descriptor too.
+    """
+    if not _NOT_UTF8.search(str(path)) or sys.platform != "linux":
+        return str(path)
+    odd = next(part for part in (path, *path.parents) if _NOT_UTF8.search(part.name))
+    status = odd.stat()
+    if (key := (status.st_dev, status.st_ino)) not in _held:
+        _held[key] = os.open(odd, os.O_PATH)
+    return str(Path(f"/proc/self/fd/{_held[key]}", path.relative_to(odd)))
 
 
 @contextlib.contextmanager

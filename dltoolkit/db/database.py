@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 
+from dltoolkit.common.files import utf8_path
 from dltoolkit.common.resources import Resources
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def connect(resources: Resources, spill: Path) -> Connection:
             # An ASOF join becomes a quadratic loop where the planner wrongly expects few rows.
             "asof_loop_join_threshold": 0,
             "memory_limit": f"{resources.memory_bytes}B",
-            "temp_directory": str(spill),
+            "temp_directory": utf8_path(spill),
         }
     )
     db.execute("SET enable_progress_bar = false")
@@ -76,6 +77,8 @@ def literal(value: object) -> str:
             return str(value).upper()
         case int() | float():
             return f"({value!r})" if value < 0 else repr(value)
+        case Path():
+            value = utf8_path(value)
         case list() | tuple():
             return f"[{', '.join(map(literal, value))}]"
     text = str(value).encode(errors="replace").decode().replace("'", "''")
@@ -86,7 +89,7 @@ def literal(value: object) -> str:
 
 def exact_path(path: Path) -> str:
     """A path as DuckDB's readers need it: they take `*`, `?` and `[` as wildcards."""
-    return glob.escape(str(path))
+    return glob.escape(utf8_path(path))
 
 
 def read_parquet(paths: Iterable[Path]) -> str:

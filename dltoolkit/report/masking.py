@@ -50,7 +50,8 @@ class Masker:
         return self._value(value)
 
     def _text(self, text: str) -> str:
-        return secrets.mask(text)
+        """A name that is not UTF-8 could be neither printed nor put into JSON."""
+        return secrets.mask(text).encode(errors="replace").decode()
 
 
 masked = Masker()
