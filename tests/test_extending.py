@@ -235,6 +235,13 @@ def test_a_broken_file_is_named_with_its_line(tmp_path, trace, text, said):
         printed("query", tmp_path / "mine.sql", trace)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_as_windows_saves_it(tmp_path, trace, encoding):
+    text = "-- params.n = { default = 2 }\r\n\r\n-- In µs.\r\nSELECT $n AS n, 'µs' AS unit;\r\n"
+    (tmp_path / "MINE.SQL").write_bytes(text.encode(encoding))
+    assert queried(tmp_path / "MINE.SQL", trace) == [{"n": 2, "unit": "µs"}]
+
+
 def test_a_folder_that_is_not_there_is_an_error(tmp_path, monkeypatch, trace):
     monkeypatch.setenv("DLTOOLKIT_PLUGINS", str(tmp_path / "absent"))
     with pytest.raises(dltoolkit.QueryError, match=r"absent: cannot be read.*DLTOOLKIT_PLUGINS"):

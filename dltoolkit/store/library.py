@@ -20,6 +20,7 @@ from dltoolkit.db.database import literal
 
 Value = int | float | str
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _COMMENTS = re.compile(r"(?:[ \t]*(?:--.*)?\n)*")
 _HEADER = re.compile(
     r"^-- *(?:(?:title|grain|reads|cached|internal|empty|params\S*) *=|\[(?:columns|params)).*\n"
@@ -111,13 +112,16 @@ def load(view: str, documented: bool = True) -> Query:
 
 def read(path: Path, name: str) -> Query:
     """A file that is not ours."""
+    import charset_normalizer
+
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise QueryError(f"{path}: cannot be read as UTF-8 text: {reason(error)}.") from error
-    query = _parse(path, f"{text}\n", name=name, path=path)
+        found = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10)
+    except OSError as error:
+        raise QueryError(f"{path}: cannot be read: {reason(error)}.") from error
+    text = str(min(found, key=lambda match: match.encoding == "cp1252", default=""))
+    query = _parse(path, re.sub(r"\r\n?", "\n", text) + "\n", name=name, path=path)
     if not query.body.strip():
-        raise PluginError(f"{path}:1: holds no SQL.")
+        raise PluginError(f"{path}:1: holds no SQL in UTF-8, UTF-16 or Windows-1252.")
     return query
 
 
