@@ -22,4 +22,5 @@ def test_a_slow_step_is_blamed_on_the_cause_that_grew(tmp_path):
     for row, step, cause, ms in [(slowest, 3, "input", 8), (second, 5, "compute", 3)]:
         assert row[:2] == (step, cause)
         assert row[2:] == pytest.approx((ms * MS, ms * MS), abs=10 * US)
+    assert others[-1][1] is None
     assert [row[2] for row in others] == pytest.approx([0] * 5, abs=10 * US)

@@ -129,7 +129,7 @@ def parts(tables: Tables) -> list[Row]:
 
 
 def _view(use: Use) -> View:
-    shape, strides = tuple(use.shape), use.strides or ()
+    shape, strides = tuple(use.shape), tuple(use.strides or ())
     if len(strides) != len(shape):
         strides = (1,) * len(shape)
     strides = tuple([stride if n > 1 else 0 for n, stride in zip(shape, strides, strict=True)])

@@ -13,9 +13,13 @@ TABLES = {
             "extra_ns": ("BIGINT", "That, less the median of the rank's steps in this trace."),
             "cause": (
                 "VARCHAR",
-                "The cause of `step_budget` furthest above its own median; NULL if none is.",
+                "The cause of `step_budget` that is furthest above its own median; NULL if the "
+                "step is not slower than the median one.",
             ),
-            "cause_extra_ns": ("BIGINT", "How far, as a mean of the rank's devices."),
+            "cause_extra_ns": (
+                "BIGINT",
+                "How far, as a mean of the rank's devices. It exceeds `extra_ns` if others shrank.",
+            ),
         },
         f"{__name__}.deviations:step_deviations",
         title="Which steps were slower than usual, and why",
