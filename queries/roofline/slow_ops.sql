@@ -16,7 +16,7 @@
 -- source_exact = "False when the line only locates the function."
 -- cause = "`index`: accumulating by index. `emulated`: a CPU multiplies in a type that it lacks. `misaligned`: sizes that matrix units cannot take. Else `unknown`."
 -- per_step_ns = "Their time."
--- roof_share = "The least time over the mean call's; for `emulated`, the least in a type that the CPU has."
+-- roof_share = "The least time over the mean call's; for `emulated`, the least in float32."
 -- remains = "Estimated share of the time that a fix leaves."
 -- saving_ns = "The rest."
 
@@ -26,9 +26,9 @@ WITH sites AS (
         try_cast(input_dims::JSON AS BIGINT[][]) AS dims,
         list_filter(dims, lambda d: len(d) > 1)[if(op LIKE '%add%' AND len(dims[1]) > 1, 2, 1):][:2]
             AS factors,
-        greatest(flops / coalesce(peak_flops_per_s,
-                (peaks ->> if(dtype = 'int64', 'float64', 'float32'))::DOUBLE),
-            bytes / memory_bytes_per_s) * 1e9 AS least_ns
+        flops / coalesce(peak_flops_per_s, (peaks ->> 'float32')::DOUBLE) * 1e9 AS arithmetic_ns,
+        bytes / memory_bytes_per_s * 1e9 AS traffic_ns, greatest(arithmetic_ns, traffic_ns) AS least_ns,
+        32 / try_cast(regexp_extract(dtype, '^int(16|32|64)$', 1) AS INTEGER) AS size_as_float
     FROM op_sites WHERE (floor_ns IS NOT NULL OR lacks_type AND calibrated AND flops > 0)
         AND json_valid(input_dims)
 ), judged AS (
@@ -37,6 +37,11 @@ WITH sites AS (
         WHEN op = 'aten::_index_put_impl_' AND flops > 0 THEN {'cause': 'index', 'margin': 3,
             'fixed_ns': if(on_cpu, flops * (1.2 + 8 / greatest(list_product(dims[1][2:]), 1)) + least_ns,
                 least_ns / 0.1)}
+        -- BLAS has no integer products, so the type alone proves the cause. The margin covers only
+        -- the error of the estimate, which is a float32 product and the conversions around it.
+        WHEN lacks_type AND size_as_float IS NOT NULL THEN {'cause': 'emulated', 'margin': 1.3,
+            'fixed_ns': (greatest(arithmetic_ns, size_as_float * traffic_ns)
+                + (1 + size_as_float) * traffic_ns) / 0.5}
         WHEN lacks_type THEN {'cause': 'emulated', 'margin': 3, 'fixed_ns': least_ns / 0.5}
         -- Rows must start at multiples of 16 bytes. In the backward pass a factor is transposed.
         WHEN op_class = 'product' AND (dtype IN ('float16', 'bfloat16') OR tf32) AND op ^@ 'aten::'

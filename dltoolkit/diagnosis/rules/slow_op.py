@@ -16,21 +16,23 @@ FROM slow_ops GROUP BY ALL ORDER BY saving_ns DESC"""
 def slow_op(run: MeasuredRun) -> Iterator[Finding]:
     """An operator takes far longer than its FLOPs and bytes explain.
 
-    Why: some sizes, types and ways of indexing miss the library's fast kernels. Matrix units need
-    rows of a multiple of 16 bytes. The backward pass of `x[index]` adds repeated indices one after
-    another. A CPU multiplies integers, and often 16-bit numbers, without vector instructions.
+    Why: some sizes, types and ways of indexing miss the library's fast kernels. A GPU's matrix
+    units need rows of a multiple of 16 bytes. The backward pass of `x[index]` adds repeated indices
+    one after another. The tuned matrix libraries of a CPU take only floating-point numbers, so
+    integers, and often 16-bit numbers, are multiplied by a plain loop.
 
-    Fix: pad the size to a multiple of 8; use `index_select` and `index_add`; multiply in a type
-    that the hardware has. Otherwise try another layout, or `torch.compile`.
+    Fix: pad the size to a multiple of 8; use `index_select` and `index_add`; multiply in float32.
+    Otherwise try another layout, or `torch.compile`.
 
-    Saving: the call's time less what the fast kernel usually takes: about twice the roofline's
-    least time for a product, and ten times for indexing. Without a known cause it is an upper
-    bound, and the operator must be under 5% of its roofline.
+    Saving: the call's time less what the fast kernel usually takes. That is about twice the
+    roofline's least time for a product, and ten times for indexing. For integers it includes
+    converting the factors to float32 and the result back. Without a known cause the saving is an
+    upper bound, and the operator must be under 5% of its roofline.
 
     When it is wrong: the device was shared or throttled while it was recorded. On a CPU the limits
-    are a calibration's, so they hold only for the machine and threads that it measured. An
-    integer product is named only if it takes six times what floating point needs at least, so a
-    CPU that vectorizes it can hide a real gain.
+    are a calibration's, so they hold only for the machine and threads that it measured. A trace
+    does not show the values of integers. If your sums can pass 16 million you need float64, which
+    gains less, and on some processors nothing.
     """
     on_device = needs_device(run)
     suspects = modelled.suspects(run)
@@ -54,7 +56,7 @@ def slow_op(run: MeasuredRun) -> Iterator[Finding]:
             continue
         worst = found.sites[0]
         title, fix = _advice(worst, may_compile=not run.is_xla and not run.compilers)
-        limit = "what the CPU does in floating point" if worst["cause"] == "emulated" else None
+        limit = "what the CPU does in float32" if worst["cause"] == "emulated" else None
         detail = (
             f"{modelled.describe(worst)} ({worst['dtype']}) runs at {percent(worst['roof_share'])} "
             f"of {limit or 'its roofline'}. Such calls take "
@@ -87,8 +89,8 @@ def _advice(site: Row, may_compile: bool) -> tuple[str, str]:
         case "emulated" if "int" in site["dtype"]:
             return (
                 "Integers are multiplied without the fast kernels",
-                "Convert the factors to floating point. Whole numbers stay exact up to 16 million "
-                "in float32, and up to 9e15 in float64.",
+                "Convert the factors to float32, in which whole numbers stay exact up to 16 "
+                "million. Larger sums need float64, which is exact up to 9e15 and gains less.",
             )
         case "emulated":
             return (
