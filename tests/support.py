@@ -1,13 +1,18 @@
 """Helpers that the tests share."""
 
+import contextlib
+import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import dltoolkit
+from dltoolkit.cli import main, process
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_traces"
@@ -57,6 +62,12 @@ def about(ns):
     return pytest.approx(ns, abs=10 * US)
 
 
+def planted_line(workload):
+    lines = enumerate((ROOT / f"tests/workloads/{workload}.py").read_text().splitlines(), 1)
+    (number,) = [number for number, text in lines if text.endswith("# planted")]
+    return number
+
+
 def rules_of(report):
     return [finding.rule for finding in report.findings]
 
@@ -77,3 +88,17 @@ def cli(*arguments, prelude="", **options):
     if "input" in options:
         del options["stdin"]
     return subprocess.run(command, check=False, **options)
+
+
+def invoke(*arguments):
+    """`cli` without the second that a new Python takes. This process keeps its own settings."""
+    command, out, err = ["dltoolkit", *map(str, arguments)], io.StringIO(), io.StringIO()
+    unsettling = {"tune": mock.DEFAULT, "skip_teardown": mock.DEFAULT}
+    with (
+        mock.patch.multiple(process, ending_cleanly=contextlib.nullcontext, **unsettling),
+        mock.patch.multiple(sys, argv=command, stdin=io.StringIO(), stdout=out, stderr=err),
+        mock.patch.dict(os.environ),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return subprocess.CompletedProcess(command, ended.value.code, out.getvalue(), err.getvalue())
