@@ -98,7 +98,9 @@ def _summed(attempts: list[Row]) -> Row | None:
         return attempts[0]
     if len({row["user"] for row in attempts} - {None}) > 1:
         return None
-    job = {key: next((r[key] for r in attempts if r[key] is not None), None) for key in attempts[0]}
+    job: Row = {
+        key: next((r[key] for r in attempts if r[key] is not None), None) for key in attempts[0]
+    }
     job["started"] = min(filter(None, (row["started"] for row in attempts)), default=None)
     ran = [row for row in attempts if row["elapsed_ns"] != 0] or attempts
     if any(row["elapsed_ns"] is None for row in ran):
@@ -236,7 +238,7 @@ def _split(lines: list[str], first: int) -> _Sheet:
         return _Sheet(_names(rows.pop(first)), rows, True, [b - a for a, b in spans])
     separator = max("|,;\t", key=heading.count)
     of_slurm = separator == "|" and '"' not in heading
-    quoting = csv.QUOTE_NONE if of_slurm else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if of_slurm else csv.QUOTE_MINIMAL
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
     rows = {}
     for cells in reader:

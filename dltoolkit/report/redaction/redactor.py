@@ -130,7 +130,8 @@ class Redactor(Masker):
 
 def _numbered(labels: Mapping[str, str]) -> dict[str, str]:
     """Each private label's stand-in, also under the forms in which reports and SQL quote it."""
-    aliases, counts = {}, Counter[str]()
+    aliases: dict[str, str] = {}
+    counts = Counter[str]()
     for label, kind in labels.items():
         if not harmless.is_label(label):
             counts[kind] += 1
