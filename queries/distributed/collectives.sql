@@ -28,13 +28,16 @@ WITH aligned AS (
         coalesce(spread_ns, 0) AS spread_ns, row_number() OVER (ORDER BY trace_id, event_id) AS part
     FROM comm_calls c LEFT JOIN clock_offsets USING (run_id, rank)
 ), checked AS (
-    -- Order alone pairs wrongly where records are lost or groups are unnamed. True parts run at the
-    -- same time: for more than a touch, unless they also end together. A host's threads end loosely.
-    SELECT candidate, min(end_ns) - max(arrival_ns) AS shared_ns, max(end_ns) - min(end_ns) AS ragged_ns
-    FROM aligned WHERE candidate IS NOT NULL GROUP BY candidate
-    HAVING count(*) <= coalesce(min(group_size), 1e9) AND (shared_ns >= ragged_ns // 100
-        OR bool_and(orderly) AND (ragged_ns <= $together_ns OR NOT bool_and(joint)
-            OR bool_and(on_host) AND shared_ns > -max(spread_ns)))
+    -- The members of a group make its calls in one order. But order pairs wrongly where records are
+    -- lost or groups are unnamed, so most of such pairs must be seen to run at the same time: for
+    -- more than a touch, unless they also end together. A host's threads end loosely.
+    SELECT candidate, min(end_ns) - max(arrival_ns) AS shared_ns, max(end_ns) - min(end_ns) AS ragged_ns,
+        shared_ns >= ragged_ns // 100 OR bool_and(orderly) AND (ragged_ns <= $together_ns
+            OR NOT bool_and(joint) OR bool_and(on_host) AND shared_ns > -max(spread_ns)) AS seen
+    FROM aligned WHERE candidate IS NOT NULL GROUP BY candidate, family
+    HAVING count(*) BETWEEN 2 AND coalesce(min(group_size), 1e9)
+    QUALIFY seen OR bool_and(even) AND (avg(seen::INTEGER) OVER (PARTITION BY family) >= 0.5
+        OR count(process_group) = count(*))
 ), matched AS (
     SELECT a.*, coalesce(c.candidate, -part) AS match, count(*) OVER together AS parts,
         min(arrival_ns) OVER together AS first_ns, max(arrival_ns) OVER together AS last_ns,

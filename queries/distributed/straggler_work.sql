@@ -1,7 +1,7 @@
 -- title = "The work of each step's slowest rank beside the others'"
 -- grain = "one row per run, operator and place; kernels, or operators where there is no device"
 -- internal = true
--- reads = ["rank_steps", "windows", "kernels", "events", "ops", "host_causes"]
+-- reads = ["rank_steps", "windows", "kernels", "ops", "host_causes"]
 -- [columns]
 -- run_id = "Run the row belongs to."
 -- top_op = "Operator that the program called, or the kernel's name if there is none."
@@ -15,15 +15,15 @@
 -- other_ns = "On another."
 -- own_best_ns = "`own_ns` if each call took as little as it did in any step of its rank: little of it is waiting for a core."
 -- other_best_ns = "`other_ns` likewise."
--- same_sizes = "Both sides have the same launch grids or input shapes; NULL if those are unrecorded."
+-- same_sizes = "Both sides have the same numbers of thread blocks or input shapes; NULL if those are unrecorded."
 
 WITH steady AS (
     SELECT r.*, trace_id, count(*) OVER (PARTITION BY r.run_id, slowest) AS windows
     FROM rank_steps r JOIN windows USING (window_id) WHERE r.role = 'steady'
 ), work AS (
     SELECT window_id, trace_id, coalesce(top_op, k.name) AS top_op, source_file, source_line,
-        source_function, source_exact, k.start_ns, k.dur_ns, op_id, args ->> 'grid' AS grid
-    FROM kernels k JOIN events USING (trace_id, event_id) JOIN steady s USING (trace_id)
+        source_function, source_exact, k.start_ns, k.dur_ns, op_id, blocks
+    FROM kernels k JOIN steady s USING (trace_id)
     WHERE NOT communication AND s.rank IS NOT DISTINCT FROM k.rank AND s.step IS NOT DISTINCT FROM k.step
     UNION ALL BY NAME
     SELECT window_id, trace_id, top_op, source_file, source_line, source_function, source_exact,
@@ -31,7 +31,7 @@ WITH steady AS (
     FROM host_causes h JOIN steady USING (window_id)
     WHERE cause IN ('compute', 'launch') AND top_op IS NOT NULL GROUP BY ALL
 ), numbered AS (
-    SELECT w.*, coalesce(input_dims, grid) AS size, row_number() OVER (
+    SELECT w.*, coalesce(input_dims, blocks::VARCHAR) AS size, row_number() OVER (
         PARTITION BY window_id, top_op, source_file, source_line ORDER BY start_ns) AS nth
     FROM work w LEFT JOIN (SELECT trace_id, event_id AS op_id, input_dims FROM ops) USING (trace_id, op_id)
 ), calls AS (

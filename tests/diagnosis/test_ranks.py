@@ -1,5 +1,6 @@
 """Collectives and stragglers, on synthetic jobs whose times follow from their construction."""
 
+import json
 import runpy
 
 import pytest
@@ -77,6 +78,118 @@ def test_a_lost_record_does_not_shift_the_pairs(tmp_path):
     found = select(tmp_path, spreads)
     assert (0, 2) in found
     assert {spread for spread, _ in found} == {0}
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+def test_order_matches_collectives_that_end_apart(tmp_path, groups):
+    """In two of 12 all-to-alls, rank 0 waits 8 ms and ends 2 ms before rank 1 has even begun."""
+    ranks = [[], []]
+    for number in range(12):
+        at, late = 20_000 * (number + 1), number in (3, 8)
+        ranks[0].append(nccl(at, at + (8000 if late else 300), "all_to_all"))
+        ranks[1].append(
+            nccl(at + (8010 if late else 100), at + (10_000 if late else 300), "all_to_all")
+        )
+    for path in write_job(tmp_path, ranks).iterdir():
+        trace = json.loads(path.read_text())
+        trace["distributedInfo"]["pg_count"] = groups
+        path.write_text(json.dumps(trace))
+    found = "SELECT min(parts), sum(wait_ns) // 1000 FROM collectives"
+    assert select(tmp_path, found) == [(2, 10 * 100 + 2 * 8000)]
+
+
+REPORTED = ROOT / "tests/ingest/reported"
+
+
+def test_a_serving_engines_own_all_reduce_is_communication():
+    with dltoolkit.open(REPORTED / "custom_all_reduce_kernel.json") as run:
+        totals = run.sql("SELECT comm_ns, compute_ns FROM device_summary").rows()
+        assert totals == [(3 * 5500 * US, 3 * 4 * MS)]
+        assert run.sql("SELECT DISTINCT name FROM collectives").rows() == [("all_reduce",)]
+        [fix] = [f.fix for f in run.analyze().findings if f.rule == "exposed-communication"]
+    assert "DDP" not in fix
+    assert "gradients" not in fix
+
+
+def test_kernels_that_only_move_data_are_communication_whoever_wrote_them(tmp_path):
+    kinds = {
+        "void sglang::cross_device_reduce_2stage<__half, 8>(RankData*)": "all_reduce",
+        "void tensorrt_llm::kernels::oneShotAllReduceKernel<half, 4>(Params)": "all_reduce",
+        "void deep_ep::internode_ll::dispatch<true, 7168>(void*)": "all_to_all",
+        "void deep_ep::intranode::combine<__nv_bfloat16, 8, 768>(int*)": "all_to_all",
+        "void (anonymous namespace)::multimem_all_gather_kernel<16>(char*)": "all_gather",
+        "nvshmemi_barrier_on_stream_kernel(int)": "barrier",
+        "void at::native::reduce_kernel<512, 1>(ReduceOp<float>)": None,
+        "void at::native::_scatter_gather_elementwise_kernel<128, 4>(int)": None,
+        "void softmax_warp_forward<float, WarpAllReduce<Max>>(float*)": None,
+        "fused_all_gather_matmul_kernel": None,
+        "triton_poi_fused_all_reduce_add_0": None,
+        "void deep_ep::layout::get_dispatch_layout<256, 4, 8>(long const*)": None,
+    }
+    events = [kernel(name, 10 * n, 5, n + 1) for n, name in enumerate(kinds)]
+    found = """SELECT name, collective FROM kernels LEFT JOIN communication USING (event_id)
+        WHERE communication = (collective IS NOT NULL)"""
+    assert dict(select(write_trace(tmp_path / "t.json", events), found)) == kinds
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_merged_ranks_are_told_apart_by_their_processes(tmp_path, named):
+    trace = json.loads((REPORTED / "ranks_merged_by_pid_label.json").read_text())
+    for pid in {record["pid"] for record in trace["traceEvents"] if named}:
+        name = {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": "python3"}}
+        trace["traceEvents"].append(name)
+    (tmp_path / "t.json").write_text(json.dumps(trace))
+    report = analyze(tmp_path / "t.json")
+    late = report.findings[0]
+    assert (report.ranks, late.rule, late.rank) == (2, "straggler", 1)
+    assert late.saving_ns == pytest.approx(4 * MS, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("labels", "ranks"),
+    [
+        (["rank 4", "Rank_6"], [4, 6]),
+        (["[TP00-DP00] 1", "[TP01-DP00] 1", "[TP00-DP01] 1", "[TP01-DP01] 1"], [0, 1, 2, 3]),
+        (["sftp1 a", "sftp2 b"], [None, None]),
+    ],
+)
+def test_the_ranks_that_process_labels_give(tmp_path, labels, ranks):
+    events = [event("cpu_op", "aten::mm", 10 * n, 5, pid=pid) for n, pid in enumerate(labels)]
+    found = select(
+        write_trace(tmp_path / "t.json", events), "SELECT rank FROM ops ORDER BY start_ns"
+    )
+    assert [rank for (rank,) in found] == ranks
+
+
+@pytest.mark.parametrize(
+    ("name", "calls", "said", "unsaid"),
+    [
+        ("nccl:all_to_all", 120, "all-to-all", "DDP"),
+        ("nccl:all_reduce", 120, "DDP's buckets", "all-to-all"),
+        ("nccl:all_reduce", 2, "bf16_compress_hook", "fp16"),
+        ("gloo:all_reduce", 2, "fp16_compress_hook", "bf16"),
+    ],
+)
+def test_advice_fits_what_is_exchanged(tmp_path, name, calls, said, unsaid):
+    sim = Simulator(gpu=name.startswith("nccl"))
+    for _ in range(3):
+        with sim.step():
+            with sim.backward("MmBackward0", 1):
+                compute(sim)
+                for _ in range(calls * name.startswith("nccl")):
+                    with sim.op("record_param_comms"):
+                        sim.work(1)
+                        with sim.annotation(name):
+                            sim.launch("ncclDevKernel_Generic", 12_000 / calls)
+            if name.startswith("nccl"):
+                sim.synchronize()
+            else:
+                with sim.thread(7), sim.annotation(name):
+                    sim.work(12_000)
+    findings = analyze(sim.write(tmp_path / "t.json")).findings
+    [fix] = [finding.fix for finding in findings if finding.rule == "exposed-communication"]
+    assert said in fix
+    assert unsaid not in fix
 
 
 def test_the_root_of_a_broadcast_waits_for_nobody_who_comes_after_it_left(tmp_path):
@@ -268,6 +381,9 @@ def test_the_first_collective_of_dlrm_waits_for_rank_7(corpus):
     with dltoolkit.open(corpus / "traces/dlrm_8rank") as job:
         assert job.sql(PARTS).rows() == [(list(range(8)),)] * 8
         first = job.sql("FROM collectives WHERE collective_id = 1 ORDER BY rank")
+        report = job.analyze()
+    assert "rank 7, which starts 7.5 ms after the first" in report.verdict
+    assert [(f.rule, f.saving_ns) for f in report.findings if f.rank == 7] == [("straggler", None)]
     assert first["last"].to_list() == [False] * 7 + [True]
     assert first["wait_ns"][1] == pytest.approx(7.6 * MS, rel=0.01)
 

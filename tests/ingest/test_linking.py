@@ -204,3 +204,33 @@ def test_recordings_joined_in_one_file_keep_their_own_launches(tmp_path):
         ("k1", "aten::op1"),
         ("k2", "aten::op2"),
     ]
+
+
+def test_copies_have_a_direction_on_every_device(tmp_path):
+    copies = {
+        "Memcpy HtoD (Pinned -> Device)": ("HtoD", False),
+        "Memcpy M2D (MEMORY(Unknown) -> DEVICE)": ("HtoD", True),
+        "Memcpy H2D (HOST -> DEVICE)": ("HtoD", False),
+        "Memcpy D2M (DEVICE -> MEMORY(Unknown))": ("DtoH", True),
+        "Memcpy D2D (DEVICE -> DEVICE)": ("DtoD", None),
+        "CopyHostToDevice": ("HtoD", None),
+        "CopyDeviceToHost": ("DtoH", None),
+    }
+    events = [kernel(name, 10 * n, 5, category="gpu_memcpy") for n, name in enumerate(copies)]
+    path = write_trace(tmp_path / "t.json", events)
+    found = select(path, "SELECT name, direction, pageable FROM device_events")
+    assert {name: (way, pageable) for name, way, pageable in found} == copies
+
+
+@pytest.mark.parametrize(
+    ("name", "activity"),
+    [
+        ("Activity Buffer Request", "profiler"),
+        ("Lazy Function Loading", "driver"),
+        ("Command Buffer Full", "operator"),
+    ],
+)
+def test_overhead_inside_a_call_is_not_the_programs(tmp_path, name, activity):
+    events = [event("cpu_op", "aten::mm", 0, 900), event("overhead", name, 10, 800, tid=0, pid=-1)]
+    longest = "SELECT arg_max(activity, dur_ns) FROM host_spans"
+    assert select(write_trace(tmp_path / "t.json", events), longest) == [(activity,)]

@@ -80,13 +80,16 @@ def _calls(before: Measured, after: Measured) -> float:
     """
     likeness = []
     if before.kernels and after.kernels:
-        # Compiling keeps the products, and replaces the half that lies between them.
-        kept = 1 if before.compiled == after.compiled else 0.5
-        likeness.append(_mix(before.kernels, after.kernels) / kept)
+        likeness.append(_mix(before.kernels, after.kernels))
     names = [{name for name in run.calls if name.startswith("aten::")} for run in (before, after)]
     if before.compiled != after.compiled and all(names):
         # Compiling replaces most operators, but brings in few that the eager run lacks.
         likeness.append(_overlap(*names))
+    if before.compiled != after.compiled:
+        # It may also choose other kernels for the products, and a graph then hides their calls.
+        eager, compiled = sorted((before, after), key=lambda run: run.compiled)
+        kinds, kept = eager.tallies["classes"].keys(), compiled.tallies["classes"].keys()
+        likeness.append(float(bool(kinds) and kept <= kinds))
     if before.calls and after.calls:
         likeness.append(_mix(before.calls, after.calls))
     return max(likeness, default=1.0)

@@ -41,8 +41,18 @@ _KERNELS = (
 )
 _TURNS = "SELECT count(*) FROM steps GROUP BY rank ORDER BY 1 DESC LIMIT 1"
 _TALLY = """
-SELECT name, count(*) AS calls, coalesce(sum({}), 0) AS ns FROM {}
+SELECT {} AS name, count(*) AS calls, coalesce(sum({}), 0) AS ns FROM {}
 WHERE step IS NOT NULL OR NOT EXISTS (FROM steps) GROUP BY ALL"""
+# Ways to know work again in another run, the most exact first.
+_TALLIES = {
+    "kernels": ("name", "dur_ns", "kernels"),
+    "operators": ("name", "self_ns", "ops"),
+    "classes": (
+        "op_class",
+        "dur_ns",
+        "(FROM ops WHERE op_class IN ('product', 'convolution', 'attention', 'solver', 'fft'))",
+    ),
+}
 _OPENING = """
 SELECT name FROM ops WHERE top_level AND rank IS NOT DISTINCT FROM (SELECT min(rank) FROM ops)
 ORDER BY start_ns, event_id LIMIT 200"""
@@ -70,8 +80,7 @@ class Measured:
     turns: int  # The steps of one rank, whole or not.
     works: bool
     opening: list[str]  # The first operators.
-    kernel_tally: Tally
-    op_tally: Tally
+    tallies: dict[str, Tally]
 
 
 def measure(catalog: Catalog, summary: Summary) -> Measured:
@@ -112,11 +121,10 @@ def measure(catalog: Catalog, summary: Summary) -> Measured:
         turns=catalog.scalar(_TURNS) or 0,
         works=catalog.scalar(_WORKS),
         opening=[row["name"] for row in catalog.rows(_OPENING)],
-        kernel_tally=_tally(catalog, "dur_ns", "kernels"),
-        op_tally=_tally(catalog, "self_ns", "ops"),
+        tallies={name: _tally(catalog, *parts) for name, parts in _TALLIES.items()},
     )
 
 
-def _tally(catalog: Catalog, time: str, table: str) -> Tally:
-    rows = catalog.rows(_TALLY.format(time, table))
+def _tally(catalog: Catalog, *parts: str) -> Tally:
+    rows = catalog.rows(_TALLY.format(*parts))
     return {row["name"]: (row["calls"], int(row["ns"])) for row in rows}

@@ -83,9 +83,12 @@ def _is_unfinished(run: Measured, other: Measured) -> bool:
 
 
 def _tallies(before: Measured, after: Measured) -> tuple[Tally, Tally]:
-    if before.kernel_tally and after.kernel_tally:
-        return before.kernel_tally, after.kernel_tally
-    return before.op_tally, after.op_tally
+    """The first in which the runs have enough in common; empty ones if there is none."""
+    for kind, old in before.tallies.items():
+        shared = old.keys() & (new := after.tallies[kind]).keys()
+        if min(_share(old, shared), _share(new, shared)) >= MIN_SHARED_SHARE:
+            return old, new
+    return {}, {}
 
 
 def _share(tally: Tally, names: set[str]) -> float:
@@ -95,8 +98,7 @@ def _share(tally: Tally, names: set[str]) -> float:
 def _work_ratio(before: Measured, after: Measured) -> float | None:
     """How often the second run does what both do, against the first: the median by time."""
     old, new = _tallies(before, after)
-    shared = old.keys() & new.keys()
-    if min(_share(old, shared), _share(new, shared)) < MIN_SHARED_SHARE:
+    if not (shared := old.keys() & new.keys()):
         return None
     ratios = sorted((new[n][0] / old[n][0], min(old[n][1], new[n][1])) for n in shared)
     left = sum(ns for _, ns in ratios) / 2

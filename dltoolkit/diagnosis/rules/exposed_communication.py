@@ -24,6 +24,9 @@ _MATCHED = """least(avg(least_ns), (
         FROM collectives c JOIN windows w ON w.trace_id = c.trace_id
             AND w.rank IS NOT DISTINCT FROM c.rank AND w.step IS NOT DISTINCT FROM c.step
         JOIN rank_pace USING (rank_id) WHERE role = 'steady' GROUP BY rank_id)))::BIGINT"""
+_KIND = """
+SELECT name, bool_and(on_host) AS on_host FROM steady(comm_calls)
+WHERE rank IS NOT DISTINCT FROM {} GROUP BY name ORDER BY sum(dur_ns) DESC, name LIMIT 1"""
 MIN_HOST_SHARE = 0.15  # In the best step: gloo's threads also wait for cores that are busy.
 MANY_COLLECTIVES = 100
 
@@ -35,9 +38,11 @@ def exposed_communication(run: MeasuredRun) -> Iterator[Finding]:
     Why: a collective hides behind compute only if other work is ready that does not need its
     result.
 
-    Fix: communicate less often (accumulate gradients under `no_sync()`), send less (16-bit
-    gradients), start collectives early with `async_op=True`, merge small ones, or give each rank
-    more work. Check that the job uses the fast network, with `NCCL_DEBUG=INFO`.
+    Fix: it depends on what is exchanged. For gradients, communicate less often (accumulate them
+    under `no_sync()`) or in 16 bits. For an all-to-all, split the batch so that one part computes
+    while another is exchanged, and even out what the ranks send. For a model that is split over
+    ranks, split it over fewer. In every case, start collectives early with `async_op=True`, or give
+    each rank more work. Check that the job uses the fast network, with `NCCL_DEBUG=INFO`.
 
     Saving: what a step gains if transfers take no time. Without replay, the time with only
     communication running, on each step's slowest rank, and at most the transfers themselves.
@@ -74,20 +79,7 @@ def exposed_communication(run: MeasuredRun) -> Iterator[Finding]:
         detail += f", mostly {short_name((called or names)[0])}"
     detail += "."
 
-    if run.is_xla:
-        fix = "Give each device more work per step, or shard so that less data is exchanged."
-    elif calls >= MANY_COLLECTIVES:
-        fix = "Merge the small collectives: use DDP's buckets, or one flat tensor."
-    elif next(iter(totals(sites, "phase")), "") == "backward" or names[:1] == ["gloo:all_reduce"]:
-        fix = (
-            "Enlarge the batch of each rank, accumulate gradients under no_sync(), or send them "
-            "in 16 bits (bf16_compress_hook)."
-        )
-    else:
-        fix = (
-            "Start the collective early with async_op=True and compute meanwhile, send less, or "
-            "give each rank more work per step."
-        )
+    fix = _fix(run, least["rank"], calls, next(iter(totals(sites, "phase")), ""))
     finding = Finding(
         title="Communication is not hidden behind compute",
         detail=detail,
@@ -112,3 +104,42 @@ def exposed_communication(run: MeasuredRun) -> Iterator[Finding]:
         waiting = "Some of that may be waiting for a rank whose trace is not here."
         finding = replace(finding, detail=f"{detail} {waiting}")
     yield with_remedy(finding, Network(math.inf))
+
+
+def _fix(run: MeasuredRun, rank: int | None, calls: float, phase: str) -> str:
+    """Advice on DDP is only for what DDP does, which is to all-reduce gradients."""
+    if run.is_xla:
+        return "Give each device more work per step, or shard so that less data is exchanged."
+    main = next(iter(run.catalog.rows(_KIND.format(literal(rank)))), {})
+    kind, many = main.get("name"), calls >= MANY_COLLECTIVES
+    trains = run.catalog.scalar("SELECT EXISTS (FROM ops WHERE phase IN ('backward', 'optimizer'))")
+    if kind == "all_to_all":
+        return (
+            "Split the batch so that one part computes while another's all-to-all runs "
+            "(async_op=True), even out what the ranks send, or send it in fewer bits."
+        )
+    if kind == "send_recv":
+        return "Post sends and receives early (isend, irecv) and compute meanwhile, or send less."
+    if kind == "all_reduce" and trains and many and phase != "input":
+        return (
+            "Merge the small collectives into one flat tensor. For gradients, DDP's buckets do "
+            "that."
+        )
+    if kind == "all_reduce" and trains and (phase == "backward" or main["on_host"]):
+        # DDP refuses the hook for bfloat16 on a build without NCCL.
+        hook = "bf16_compress_hook"
+        if main["on_host"]:
+            hook = "fp16_compress_hook, if they stay under 65,504"
+        return (
+            "Enlarge the batch of each rank, accumulate gradients under no_sync(), or send them "
+            f"in 16 bits ({hook})."
+        )
+    if many and not trains:
+        return (
+            "Split the model over fewer ranks or give each step more work, so that there are fewer "
+            "collectives for the same result. Merge those that do not depend on each other."
+        )
+    return (
+        "Start the collective early with async_op=True and compute meanwhile, send less, or give "
+        "each rank more work per step."
+    )

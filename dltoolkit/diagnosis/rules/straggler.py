@@ -5,7 +5,7 @@ from dltoolkit.common.wording import count, duration
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.rules.base import rule, with_remedy
-from dltoolkit.diagnosis.rules.shared.lateness import COMMUNICATION, lateness
+from dltoolkit.diagnosis.rules.shared.lateness import COMMUNICATION, START, lateness
 
 _SHARE_OUT = "Give each rank the same amount of work: equal batches, of samples of like size."
 _NODE = "Check the node for throttling (nvidia-smi -q -d PERFORMANCE) and for other processes."
@@ -34,6 +34,10 @@ _REASONS = {
     "sync": ("around calls that make the host wait", _HOST),
     "copy": ("around blocking copies", _HOST),
 }
+_LOOK_BEFORE = (
+    "Record several steps in a row on all ranks. If the delay recurs, they show its cause; if not, "
+    "it came from starting the job or the profiler."
+)
 _UNKNOWN = "Compare the ranks with `dltoolkit query cost_sites`."
 
 
@@ -50,7 +54,8 @@ def straggler(run: MeasuredRun) -> Iterator[Finding]:
     the late rank changes, suspect uneven samples, or garbage collection at different times.
 
     Saving: what a step gains if no rank has more to do than the median one. Without replay, how
-    much longer the median rank waits than each step's slowest, which is an upper bound.
+    much longer the median rank waits than each step's slowest, which is an upper bound. None
+    is claimed for a rank that merely starts late, since the cause of that was not recorded.
 
     When it is wrong: a rank whose trace is missing may be later still. Work that is shared out
     rather than removed gains less. The stages of a pipeline wait for each other by design. Without
@@ -72,7 +77,15 @@ def straggler(run: MeasuredRun) -> Iterator[Finding]:
             detail += f" in {row['steps_late']} of {count(row['steps'], 'step')}"
         detail += "."
     fix = _UNKNOWN
-    if reason and reason.kind in _REASONS:
+    starts_late = reason is not None and reason.kind == START
+    if reason and starts_late:
+        fix = _LOOK_BEFORE
+        detail += (
+            f" It starts {duration(reason.extra_ns)} after the first rank, so what holds it up "
+            "comes before the recorded steps or between them. No saving is claimed, as it may "
+            "happen only once."
+        )
+    elif reason and reason.kind in _REASONS:
         doing, fix = _REASONS[reason.kind]
         fix = fix.replace(_NODE, _BINDING) if run.basis == "host" else fix
         detail += f" It spends {duration(reason.extra_ns)} {run.a_step} more than the others"
@@ -87,9 +100,9 @@ def straggler(run: MeasuredRun) -> Iterator[Finding]:
         fix=fix,
         source=reason.source if reason else None,
         rank=late.rank,
-        saving_ns=row["saving_ns"],
-        saving_kind="bound",
+        saving_ns=None if starts_late else row["saving_ns"],
+        saving_kind=None if starts_late else "bound",
         evidence=row,
         query=late.query,
     )
-    yield with_remedy(finding, EvenRanks())
+    yield finding if starts_late else with_remedy(finding, EvenRanks())

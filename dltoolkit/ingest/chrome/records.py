@@ -36,6 +36,7 @@ SELECT event_id, pid, tid, name, cat AS category, ts_ns AS start_ns, args,
     END AS dur_ns
 FROM records WHERE ph IN {_WHOLE} AND ts_ns IS NOT NULL"""
 
+# In a merged file, a process's textual id or its labels may be all that says whose it is.
 _THREADS = """
 CREATE TABLE named_threads AS
 WITH seen AS (
@@ -43,13 +44,17 @@ WITH seen AS (
     FROM ({tracks}) GROUP BY ALL
 ), names AS MATERIALIZED (
     SELECT name AS key, pid, if(name = 'thread_name', tid, NULL) AS tid,
-        arg_max(args ->> 'name', event_id) AS text
-    FROM records WHERE ph = 'M' AND name IN ('process_name', 'thread_name') GROUP BY ALL
+        arg_max(coalesce(args ->> 'name', args ->> 'labels'), event_id) AS text
+    FROM records WHERE ph = 'M' AND name IN ('process_name', 'process_labels', 'thread_name')
+    GROUP BY ALL
 )
-SELECT s.pid, s.tid, coalesce(p.text, s.pid_label) AS process_name,
+SELECT s.pid, s.tid, nullif(concat_ws(' ', coalesce(p.text, s.pid_label),
+        if(p.text <> s.pid_label AND regexp_matches(s.pid_label, '\\d'), s.pid_label, NULL),
+        if(l.text ILIKE '%rank%', l.text, NULL)), '') AS process_name,
     coalesce(t.text, s.tid_label) AS thread_name
 FROM seen s
 LEFT JOIN (FROM names WHERE key = 'process_name') p ON p.pid = s.pid
+LEFT JOIN (FROM names WHERE key = 'process_labels') l ON l.pid = s.pid
 LEFT JOIN (FROM names WHERE key = 'thread_name') t ON t.pid = s.pid AND t.tid = s.tid"""
 
 # One counter for each argument, named as Perfetto names it.

@@ -62,6 +62,22 @@ LABELS = {
     "pageable": "BOOLEAN",
 }
 
+# At most one row for each row of `calls` (event_id, name, op, op_id, on_host): the kernels and the
+# host's events that communicate. The trace's linked `events` may be read too.
+COLLECTIVES = {
+    "event_id": "BIGINT",
+    "words": "VARCHAR",  # Whatever says its kind better than its name and its operator's do.
+    "device": "BIGINT",  # Of a call on the host.
+    "process_group": "VARCHAR",  # These four as in `communication`.
+    "series": "VARCHAR",
+    "sequence": "VARCHAR",
+    "group_size": "INTEGER",
+    "only_group": "BOOLEAN",  # False if the job is known to have several.
+    "elements": "DOUBLE",
+    "dtype": "VARCHAR",  # In lower case, and in any framework's spelling.
+    "share_in": "VARCHAR",  # The kind of collective in which `elements` are only one member's.
+}
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -69,3 +85,4 @@ class Dialect:
     matches: Callable[[Stage], bool]
     fields: Callable[[Stage], str]  # A SELECT of `FIELDS` from the staged tables.
     labels: Callable[[Stage], str]  # A SELECT of `LABELS` from `names`.
+    collectives: Callable[[Stage], str] = lambda _: "SELECT event_id FROM calls"

@@ -5,8 +5,9 @@ import json
 from dltoolkit.db.database import literal, scalar
 from dltoolkit.ingest.dialects import kernels
 from dltoolkit.ingest.dialects.base import Dialect
+from dltoolkit.ingest.dialects.merged import rank_in_file
 from dltoolkit.ingest.dialects.user_code import INPUT_NAME, STEP_NAME, is_user_file
-from dltoolkit.ingest.stage import Stage
+from dltoolkit.ingest.stage import Stage, natural
 
 _CATEGORIES = {
     "op": ["cpu_op", "Operator"],
@@ -37,7 +38,6 @@ _ARGS = {
     "copy kind": "VARCHAR",
     "src kind": "VARCHAR",
     "dst kind": "VARCHAR",
-    "rank": "INTEGER",
     "Sequence number": "BIGINT",
     "Fwd thread id": "BIGINT",
     "Input Dims": "JSON",
@@ -47,7 +47,6 @@ _ARGS = {
     "Call stack": "VARCHAR",
 }
 _NO_FIELDS = ("python_function", "cpu_instant_event")  # Their arguments are not worth parsing.
-_RANK = "coalesce(a.rank, try_cast(args ->> 'rank' AS INTEGER))"
 # Their offsets would give each turn of a loop a signature of its own.
 _VIEWS = ["aten::as_strided", "aten::select", "aten::slice", "aten::narrow"]
 _NODE = "autograd::engine::evaluate_function"
@@ -98,7 +97,7 @@ def _fields(stage: Stage) -> str:
             ELSE 'other' END AS kind,
         if(kind = 'copy', coalesce(a.direction,
             concat_ws(' ', a."copy kind", a."src kind", a."dst kind")), a."Call stack") AS detail,
-        {_RANK if _is_merged(stage) else "NULL"} AS rank,
+        {rank_in_file(stage)} AS rank,
         nullif(a.correlation, 0) AS correlation, coalesce(a.device, pid) AS device,
         coalesce(a.stream, tid) AS stream,
         coalesce(a.bytes, if(kind = 'copy', a.size, NULL)) AS bytes,
@@ -112,13 +111,6 @@ def _fields(stage: Stage) -> str:
             AS input_values
     FROM (SELECT *, json_transform(if(category IN {_NO_FIELDS}, NULL, args),
             {literal(json.dumps(_ARGS))}) AS a FROM raw_slices)"""
-
-
-def _is_merged(stage: Stage) -> bool:
-    """Tools that merge ranks into one file put each event's rank among its arguments."""
-    select = """SELECT bool_and(json_exists(coalesce(args, '{}'), 'rank'))
-        FROM (SELECT args FROM raw_slices WHERE dur_ns > 0 LIMIT 100)"""
-    return bool(scalar(stage.db, select))
 
 
 # CUPTI's records of overhead that holds up a call: the profiler's own, and the driver's on the
@@ -228,4 +220,36 @@ def _labels(stage: Stage) -> str:
     FROM activities"""
 
 
-PYTORCH = Dialect("pytorch", _matches, _fields, _labels)
+def _collectives(stage: Stage) -> str:
+    """Depending on its version, PyTorch describes a kernel in the kernel's own arguments, in its
+    operator's, or in an annotation such as `nccl:all_reduce` inside that."""
+    info = stage.header.metadata.get("distributedInfo")
+    groups = natural(info.get("pg_count"), bits=31) if isinstance(info, dict) else None
+    return f"""
+    WITH notes AS (
+        SELECT call_id AS event_id, any_value(args) FILTER (event_id = call_id AND on_host) AS own,
+            arg_min(args, event_id <> call_id) FILTER (json_exists(args, 'Collective name'))
+                AS stated
+        FROM (SELECT on_host, event_id AS call_id, unnest([event_id, op_id]) AS event_id FROM calls)
+        JOIN events USING (event_id) GROUP BY ALL
+    ), marks AS (
+        SELECT parent_id AS op_id, min(name) AS mark, arg_min(args, name) AS marked
+        FROM events WHERE name ^@ 'nccl:' AND kind IN ('op', 'annotation') GROUP BY ALL
+    )
+    SELECT event_id, concat_ws(' ', stated ->> 'Collective name', mark) AS words,
+        coalesce(stated ->> 'Process Group Name', stated ->> 'Process Group ID') AS process_group,
+        stated ->> 'Process Group Ranks' AS series, stated ->> 'Seq' AS sequence,
+        {literal(groups)} = 1 AS only_group,
+        coalesce(try_cast(stated ->> 'Group size' AS INTEGER),
+            if(only_group, {literal(stage.header.world_size)}, NULL)) AS group_size,
+        coalesce(marked, own) AS shaped,
+        lower(coalesce(stated ->> 'dtype', shaped ->> '$."Input type"[0]')) AS dtype,
+        greatest(try_cast(stated ->> 'In msg nelems' AS DOUBLE),
+            try_cast(stated ->> 'Out msg nelems' AS DOUBLE)) AS stated_elements,
+        try_cast(shaped ->> '$."Input Dims"[0]' AS DOUBLE[]) AS dims,
+        coalesce(stated_elements, if(dims = [], 1, list_product(dims))) AS elements,
+        if(stated_elements IS NULL, 'all_gather', NULL) AS share_in
+    FROM calls LEFT JOIN notes USING (event_id) LEFT JOIN marks USING (op_id)"""
+
+
+PYTORCH = Dialect("pytorch", _matches, _fields, _labels, _collectives)

@@ -275,4 +275,20 @@ def _labels(stage: Stage) -> str:
     FROM activities"""
 
 
-XLA = Dialect("xla", _matches, _fields, _labels)
+def _collectives(stage: Stage) -> str:
+    """An instruction's text has its groups, and starts with the type and shape of its result."""
+    return r"""
+    SELECT event_id, op AS series, try_cast(args ->> 'device_ordinal' AS BIGINT) AS device,
+        args ->> 'long_name' AS hlo,
+        coalesce(try_cast(regexp_extract(hlo, 'replica_groups=\[\d+,(\d+)\]', 1) AS INTEGER),
+            len(split(nullif(regexp_extract(hlo, 'replica_groups=\{\{([\d,]+)\}', 1), ''), ',')))
+            AS group_size,
+        regexp_extract(if(contains(c.name, '-done'), NULL, hlo), '^\S+ = (\w+\[[\d,]*\])', 1)
+            AS result,
+        split_part(result, '[', 1) AS dtype,
+        try_cast(regexp_extract(result, '\[.*') AS DOUBLE[]) AS dims,
+        if(dims = [], 1, list_product(dims)) AS elements, 'reduce_scatter' AS share_in
+    FROM calls c JOIN events USING (event_id)"""
+
+
+XLA = Dialect("xla", _matches, _fields, _labels, _collectives)

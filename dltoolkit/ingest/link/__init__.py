@@ -13,6 +13,7 @@ from dltoolkit.ingest.dialects.base import Dialect
 from dltoolkit.ingest.link import tables
 from dltoolkit.ingest.link.attribution import attribute
 from dltoolkit.ingest.link.checks import Doubts
+from dltoolkit.ingest.link.communication import describe
 from dltoolkit.ingest.link.host import flatten
 from dltoolkit.ingest.link.launches import link_launches
 from dltoolkit.ingest.link.load import load
@@ -35,7 +36,9 @@ def link(stage: Stage, dialect: Dialect, writer: Writer) -> Extent:
         trace = load(stage, dialect, pool)
         events = pool.submit(writer.write, "events", tables.events(stage.db, trace.events))
         roles = trace.census.roles()
-        steps = find_steps(trace.outline(roles), trace.census, roles, stage)
+        outline = trace.outline(roles)
+        steps, labels = find_steps(outline, trace.census, roles, stage), outline.labels
+        del outline  # Of a large trace, it is a copy.
         for warning in _write_parts(trace, roles, steps, writer, pool).messages():
             stage.warn(warning)
         writer.write("flows", trace.flows())
@@ -44,6 +47,7 @@ def link(stage: Stage, dialect: Dialect, writer: Writer) -> Extent:
         for name in ("counters", "devices", "hlo_modules"):
             writer.write(name, tables.staged(stage.db, f"raw_{name}"))
         events.result()
+    writer.write("communication", describe(stage, dialect, labels, writer))
     return trace.census.extent(roles)
 
 

@@ -166,6 +166,23 @@ TABLES = {
         | OPERATOR
         | ATTRIBUTION,
     ),
+    "communication": Table(
+        "a kernel, or a call on the host, that moves data between ranks",
+        EVENT
+        | {"device": ("BIGINT", "Device index; NULL for gloo and MPI.")}
+        | TIME
+        | {
+            "on_host": ("BOOLEAN", "It is no kernel."),
+            "collective": ("VARCHAR", "Its kind, such as `all_reduce`, as in `collectives`."),
+            "process_group": ("VARCHAR", "Name of the group; NULL if unrecorded."),
+            "series": ("VARCHAR", "What else its partners share: the members, or the HLO op."),
+            "sequence": ("VARCHAR", "Its number in the group; NULL if unrecorded."),
+            "group_size": ("INTEGER", "Members of the group; NULL if unrecorded."),
+            "group_known": ("BOOLEAN", "The group is named, or is not one of several."),
+            "bytes": ("BIGINT", "The larger of its input and output; NULL if unrecorded."),
+            "member_bytes": ("BIGINT", "One member's share of those, where only that is recorded."),
+        },
+    ),
     "host_spans": Table(
         "a stretch in which a rank's host did one thing; they tile its time without overlap",
         RANK

@@ -22,11 +22,19 @@ _SLOWEST = "SELECT * EXCLUDE (run_id) FROM stragglers"
 _PAUSE = f"""SELECT * EXCLUDE (run_id), [rank] AS late_ranks,
     least(per_step_ns, wait_ns) AS saving_ns
 FROM rank_delays WHERE steps >= {MIN_HOST_STEPS} ORDER BY saving_ns DESC, rank LIMIT 1"""
+_STARTS = """
+SELECT rank, avg(behind_ns)::BIGINT AS behind_ns FROM (
+    SELECT rank, begun_ns - min(begun_ns) OVER (PARTITION BY turn) AS behind_ns FROM (
+        SELECT s.rank, turn, coalesce(base_ns, 0) + w.start_ns - coalesce(offset_ns, 0) AS begun_ns
+        FROM rank_steps s JOIN windows w USING (window_id) JOIN traces USING (trace_id)
+        LEFT JOIN clock_offsets o ON o.rank = s.rank WHERE s.role = 'steady'))
+GROUP BY rank"""
+START = "start"
 
 
 @dataclass(frozen=True)
 class Reason:
-    cause: str  # Of `step_budget`.
+    cause: str  # Of `step_budget`, or `START` for a rank that begins its steps late.
     kind: str  # The cause again; for `compute`: `more`, `slower`, or `either` if sizes are unknown.
     extra_ns: int
     name: str | None  # Of the operator or host event.
@@ -53,7 +61,10 @@ class Lateness:
 
     def sentence(self, run: MeasuredRun) -> str:
         waiting = f"{duration(self.evidence['wait_ns'])} {run.a_step}"
-        return f"The other ranks wait about {waiting} for {self.who}."
+        which = ""
+        if self.reason and self.reason.cause == START:
+            which = f", which starts {duration(self.reason.extra_ns)} after the first"
+        return f"The other ranks wait about {waiting} for {self.who}{which}."
 
 
 def sees_few_ranks(run: MeasuredRun) -> bool:
@@ -104,6 +115,8 @@ def _slowest(run: MeasuredRun) -> Lateness | None:
         return None
     late, on_host = rows[0], run.basis == "host"
     least = MIN_HOST_SHARE if on_host else MIN_SHARE if late["late_ranks"] else MIN_CHANGING_SHARE
+    if not on_host and (start := _late_start(run, late)):
+        return Lateness(_SLOWEST, late, start)
     if run.share(late["rank"], late["saving_ns"]) < least:
         return None
     sites = catalog.rows("FROM straggler_sites ORDER BY per_step_ns DESC")
@@ -117,6 +130,17 @@ def _slowest(run: MeasuredRun) -> Lateness | None:
             name = sites[0]["name"] and short_name(sites[0]["name"])
             reason = Reason(cause, cause, extra_ns, name, main_source(sites))
     return None if on_host and not reason else Lateness(_SLOWEST, late, reason)
+
+
+def _late_start(run: MeasuredRun, late: Row) -> Reason | None:
+    """Where most of the waiting is not for anything that the rank does in the recorded steps."""
+    rest_ns = late["wait_ns"] - late["saving_ns"]
+    large = rest_ns > late["saving_ns"] and run.share(late["rank"], rest_ns) >= MIN_CHANGING_SHARE
+    if not (large and late["late_ranks"]):
+        return None
+    starts = {row["rank"]: row["behind_ns"] for row in run.catalog.rows(_STARTS)}
+    behind_ns = starts[late["rank"]]
+    return Reason(START, START, behind_ns, None, None) if behind_ns * 2 >= rest_ns else None
 
 
 def _beyond_chance(site: Row, late: Row) -> bool:

@@ -1,12 +1,13 @@
 """One cause gives one finding, though several rules may see it."""
 
+import statistics
 from collections.abc import Mapping
 from dataclasses import replace
 
 from dltoolkit.diagnosis.findings import Finding
-from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.measured_run import GUILTY_RATIO, MeasuredRun
 from dltoolkit.diagnosis.rules.base import Rule
-from dltoolkit.diagnosis.rules.shared.lateness import Lateness, lateness
+from dltoolkit.diagnosis.rules.shared.lateness import START, Lateness, lateness
 
 WIDER_RATIO = 1.25  # A fix that gains this much more than evening out helps every rank.
 
@@ -37,13 +38,23 @@ def told_once(
     late = lateness(run)
     if not late or not late.reason:
         return findings
-    cause = late.reason.cause
+    if (cause := late.reason.cause) == START:
+        return [f if f is own else _unless_shared(run, rules[f.rule], f) for f in findings]
     same = [f for f in findings if f.saving_ns and cause in rules[f.rule].causes]
     if not same:
         return findings
     other = max(same, key=lambda finding: finding.saving_ns or 0)
     rest = [finding for finding in findings if finding is not own and finding is not other]
     return [*rest, _joined(own, other, late)]
+
+
+def _unless_shared(run: MeasuredRun, rule: Rule, finding: Finding) -> Finding:
+    """A rank that starts late sets the pace, but is not to blame for what all the ranks have."""
+    if finding.rank is None or not rule.causes:
+        return finding
+    others = [run.cost(rank, *rule.causes) for rank in run.paces if rank != finding.rank]
+    stands_out = run.cost(finding.rank, *rule.causes) > GUILTY_RATIO * statistics.median(others)
+    return finding if stands_out else replace(finding, rank=None)
 
 
 def _joined(own: Finding | None, other: Finding, late: Lateness) -> Finding:
