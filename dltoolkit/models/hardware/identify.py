@@ -26,10 +26,18 @@ def identify(name: str | None, properties: Mapping[str, object]) -> Device | Non
     if found := [d for d in named if not (units and d.units) or units == d.units]:
         return found[0]
     generic = _GENERIC.issuperset(spelled)
-    related = [d for d in table if generic or set(words(d.model)[:1]) & set(spelled)]
+    related = [
+        d for d in table if generic or (_number_of(d) in spelled and "laptop" not in spelled)
+    ]
     if found := [device for device in related if _fits(device, properties)]:
         return found[0]
     return _self_described(name, properties)
+
+
+def _number_of(device: Device) -> str:
+    """The word that tells it from other models, such as `v100`, or the `3080` of an RTX 3080."""
+    parts = words(device.model)
+    return next((word for word in parts if not word.isalpha()), parts[-1] if parts else "")
 
 
 def units_of(properties: Mapping[str, object]) -> int | None:

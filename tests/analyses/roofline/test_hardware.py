@@ -19,9 +19,15 @@ def properties(arch, units, gib):
     [
         ("NVIDIA H100 80GB HBM3", {}, "H100 SXM5"),
         ("NVIDIA L4", {}, "L4"),
-        ("NVIDIA L40", properties("8.9", 142, 44.5), None),
-        ("NVIDIA A10G", properties("8.6", 80, 22), None),
-        ("NVIDIA H800", properties("9.0", 132, 79), None),
+        ("NVIDIA L40", properties("8.9", 142, 44.5), "L40"),
+        ("NVIDIA A10G", properties("8.6", 80, 22), "A10G"),
+        ("NVIDIA H800", properties("9.0", 132, 79), "H800 SXM5"),
+        ("NVIDIA GeForce RTX 3060", properties("8.6", 28, 11.6), "RTX 3060"),
+        ("NVIDIA RTX A6000", properties("8.6", 84, 47.5), "RTX A6000"),
+        ("Quadro RTX 8000", properties("7.5", 72, 47.5), "Quadro RTX 8000"),
+        ("NVIDIA GeForce RTX 3080 Laptop GPU", properties("8.6", 48, 15.7), None),
+        ("NVIDIA GeForce RTX 4060 Laptop GPU", properties("8.9", 24, 7.7), None),
+        ("NVIDIA GeForce RTX 3070 Ti", properties("8.6", 48, 7.7), None),
         ("Tesla V100-DGXS-32GB", properties("7.0", 80, 31.7), "V100 SXM2 32GB"),
         ("AMD Instinct MI300X VF", properties("9.4", 304, 191.5), "MI300X"),
         ("", properties("9.4", 304, 192), "MI300X"),
@@ -57,11 +63,11 @@ def test_peaks_follow_the_type_and_the_kind_of_work():
 
 def test_the_users_file_changes_and_adds_devices(tmp_path, monkeypatch):
     path = tmp_path / "devices.toml"
-    path.write_text('["T4"]\nmemory_gb_s = 300\n["NVIDIA L40"]\nfp32_tflops = 90.5\n')
+    path.write_text('["T4"]\nmemory_gb_s = 300\n["NVIDIA L20"]\nfp32_tflops = 90.5\n')
     monkeypatch.setenv("DLTOOLKIT_DEVICES", str(path))
     t4 = hardware.identify("Tesla T4", {})
     assert (t4.memory_gb_s, t4.fp32_tflops) == (300, 8.1)
-    assert hardware.identify("NVIDIA L40", {"numSms": 142}).fp32_tflops == 90.5
+    assert hardware.identify("NVIDIA L20", {"numSms": 92}).fp32_tflops == 90.5
 
 
 @pytest.mark.parametrize(
