@@ -11,6 +11,7 @@ from dltoolkit.analyses.algebra.graph import (
 )
 from dltoolkit.analyses.algebra.nodes import CONJUGATES, Node
 from dltoolkit.analyses.algebra.views import View
+from dltoolkit.models.operators import ADDED_PRODUCTS, OUTER_PRODUCTS, PLAIN_PRODUCTS, aten
 
 
 def _names(words: str) -> frozenset[str]:
@@ -22,8 +23,8 @@ OPENED = _names(
     "matmul linalg_matmul linear einsum tensordot inner linalg_multi_dot chain_matmul diag "
     "diagflat to type_as reshape flatten contiguous rsub subtract multiply divide"
 )
-_PRODUCTS = _names("mm bmm mv dot outer ger")
-_ADDED_PRODUCTS = _names("addmm addmv baddbmm")
+_PRODUCTS = aten(PLAIN_PRODUCTS, OUTER_PRODUCTS)
+_ADDED_PRODUCTS = aten(ADDED_PRODUCTS)
 _INVERSES = _names("inverse linalg_inv linalg_inv_ex cholesky_inverse")
 _EXPORT = "aten::resolve_conj"  # All that shows of `.numpy()`.
 _PURE = _names("exp log sqrt rsqrt reciprocal square pow abs sin cos tanh sigmoid relu cat stack")

@@ -8,10 +8,12 @@ import copy
 import re
 from typing import Any
 
+from dltoolkit.models.operators import PLAIN_PRODUCTS
+
 MAX_LINE = 400
 MAX_LINES = 4
 
-_PRODUCTS = {"matmul", "mm", "bmm", "mv", "dot"}
+_PRODUCTS = {"matmul", *PLAIN_PRODUCTS}
 _FUNCTIONS = {"inverse": "inv", "diag_embed": "diag"}
 _LIBRARY = re.compile(r"(torch|th|jnp|jax|np|la|LA|linalg)(\.(numpy|linalg|scipy))*")
 

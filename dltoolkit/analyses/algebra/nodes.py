@@ -7,11 +7,14 @@ from typing import Any
 from dltoolkit.analyses.algebra.views import View
 from dltoolkit.analyses.dataflow import DataflowNode, Use, load_nodes, load_uses
 from dltoolkit.db.database import Row, literal
+from dltoolkit.models.operators import OUTER_PRODUCTS, PLAIN_PRODUCTS, PRODUCTS
 from dltoolkit.store.analysis import Tables
 
 MAX_NODES = 60_000
 
-_PRODUCT = "::(matmul|b?mm|mv|dot|outer|ger)$"  # Nothing else of autograd's work matters.
+# Nothing else of autograd's work matters.
+_PRODUCT = f"::(matmul|{'|'.join(PLAIN_PRODUCTS + OUTER_PRODUCTS)})$"
+_SEARCHED = f"^(dot|custom-call|aten::({'|'.join(PRODUCTS)}|linalg_inv_ex)_?)$"
 CONJUGATES = ("aten::conj", "aten::_conj", "aten::mH", "aten::matrix_H", "aten::adjoint")
 
 
@@ -111,8 +114,7 @@ def parts(tables: Tables) -> list[Row]:
         f"""WITH steps AS (
             SELECT trace_id, rank, step, min(node_id) AS first_id, count(*) AS nodes,
                 bool_or(phase = 'optimizer' AND regexp_matches(name, '{_PRODUCT}')) AS multiplies
-            FROM dataflow_nodes GROUP BY ALL HAVING bool_or(regexp_matches(name,
-                '^(dot|custom-call|aten::(b?mm|mv|addm[mv]_?|baddbmm_?|linalg_inv_ex))$'))
+            FROM dataflow_nodes GROUP BY ALL HAVING bool_or(regexp_matches(name, '{_SEARCHED}'))
         ), whole AS (
             FROM steps WINDOW by_rank AS (PARTITION BY trace_id, rank) QUALIFY step IS NOT NULL
                 AND nodes * 2 >= max(nodes) FILTER (step IS NOT NULL) OVER by_rank

@@ -7,6 +7,7 @@ from dltoolkit.analyses.dataflow import Use
 from dltoolkit.analyses.movement.case import Case
 from dltoolkit.analyses.movement.graph import Node, TensorGraph
 from dltoolkit.analyses.movement.operators import CONVERSIONS, is_pointwise, is_reduction
+from dltoolkit.models.operators import PRODUCT_WRAPPERS, PRODUCTS, aten
 
 MAX_BETWEEN = 16  # Operators between a conversion and its undoing.
 
@@ -24,7 +25,7 @@ _WIDER = {
     # This one rounds, but unlike narrower types it is not used to imitate quantization.
     "float64": ("float32", "complex128"),
 }
-_PRODUCTS = frozenset(f"aten::{n}" for n in ("mm", "bmm", "mv", "addmm", "matmul", "linear"))
+_PRODUCTS = frozenset(aten(PRODUCTS, PRODUCT_WRAPPERS))
 
 
 class Conversion(NamedTuple):

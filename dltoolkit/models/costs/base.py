@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-# Work that matrix units can do. It is counted in its own number type, as PyTorch and XLA count
-# it: one complex multiply-add is 2 FLOPs.
-MATRIX = ("product", "convolution", "attention", "solver")
+from dltoolkit.models.operators import CONTRACTIONS
+
+MATRIX = (*CONTRACTIONS, "solver")  # Rated against the peak of the matrix units.
 
 ITEM_BYTES = {
     **dict.fromkeys(("bool", "int8", "uint8", "float8"), 1),
@@ -17,7 +17,11 @@ ITEM_BYTES = {
 
 @dataclass(frozen=True)
 class Cost:
-    """None is unknown. `bytes` reads each input and writes each output once."""
+    """None is unknown. `bytes` reads each input and writes each output once.
+
+    A contraction is counted in its own number type, as PyTorch and XLA count it: one complex
+    multiply-add is 2 FLOPs.
+    """
 
     flops: float | None
     bytes: float | None

@@ -1,10 +1,12 @@
 """Products, convolutions and attention. `matmul`, `linear` and `einsum` call these."""
 
 import math
+from dataclasses import dataclass
 from functools import partial
 
 from dltoolkit.models.costs.base import Cost
-from dltoolkit.models.costs.call import Call, Model, UnrecordedError, named, read
+from dltoolkit.models.costs.call import Call, Model, Tensor, UnrecordedError, named, read
+from dltoolkit.models.operators import ADDED_PRODUCTS, PLAIN_PRODUCTS
 
 
 def _product(call: Call, first: int = 0, summed: bool = False) -> Cost:
@@ -71,22 +73,51 @@ def _geometry_unrecorded(call: Call) -> Cost:
     return Cost(None, None, call[0].dtype)
 
 
-def _attention(call: Call, causal: int, backward: bool = False, heads_at: int = -3) -> Cost:
-    q, k, v = (call[backward + place] for place in range(3))
-    if len(q.shape) != 4:  # Packed sequences, whose lengths are in a tensor.
-        raise UnrecordedError
-    rows = math.prod(q.shape[:-1])
-    scores = rows * k.shape[-2 if heads_at == -3 else -3]
-    # The backward pass computes the scores again, and then four gradients.
-    widths = 3 * q.shape[-1] + 2 * v.shape[-1] if backward else q.shape[-1] + v.shape[-1]
-    flops = scores * widths * (1 if call.value(causal) else 2)
-    moved = read((q, k, v)) + rows * v.shape[-1] * q.item
-    return Cost(flops, moved * (1 + backward), q.dtype)
+@dataclass(frozen=True)
+class _Attention:
+    """The places of the arguments that differ between the operators."""
+
+    causal: int
+    backward: bool = False
+    from_last_key: bool = False  # Where a causal mask is aligned. A value of 2 says so too.
+    offsets: int | None = None  # Of packed queries and keys; their longest lengths follow.
+    window: int | None = None
+
+    def __call__(self, call: Call) -> Cost:
+        q, k, v = (call[self.backward + place] for place in range(3))
+        moved = read((q, k, v)) + math.prod(q.shape[:-1]) * v.shape[-1] * q.item
+        # The backward pass computes the scores again, and then four gradients.
+        widths = 3 * q.shape[-1] + 2 * v.shape[-1] if self.backward else q.shape[-1] + v.shape[-1]
+        scores = self._scores(call, q, k)
+        return Cost(scores and 2 * scores * widths, moved * (1 + self.backward), q.dtype)
+
+    def _scores(self, call: Call, q: Tensor, k: Tensor) -> float | None:
+        """None for a sliding window, or for packed sequences whose lengths are not all known."""
+        axis = -2 if self.offsets is None else -3
+        queries, keys = q.shape[axis], k.shape[axis]
+        if self.offsets and (offsets := call.optional(self.offsets)) and offsets.size > 1:
+            longest = call.value(self.offsets + 2), call.value(self.offsets + 3)
+            if (queries, keys) != tuple((offsets.size - 1) * length for length in longest):
+                return None
+            queries, keys = longest
+        elif len(q.shape) != 4:
+            raise UnrecordedError
+        if self.window and 0 <= call.value(self.window, -1) < keys:
+            return None
+        each: float = queries * keys
+        if mask := call.value(self.causal):
+            triangle = min(queries, keys) ** 2 / 2
+            # The rectangle beside the triangle is either wholly seen or wholly masked.
+            sees_rest = (self.from_last_key or mask == 2) == (queries <= keys)
+            each = each - triangle if sees_rest else triangle
+        return each * math.prod(q.shape[:-1]) / queries
 
 
 PRODUCTS: dict[str, Model] = {
-    **named("mm bmm mv dot vdot _int_mm _scaled_mm", _product),
-    **named("addmm addmv baddbmm _addmm_activation bias_addmm", partial(_product, first=1)),
+    **dict.fromkeys((*PLAIN_PRODUCTS, "vdot", "_int_mm", "_scaled_mm"), _product),
+    **dict.fromkeys(
+        (*ADDED_PRODUCTS, "_addmm_activation", "bias_addmm"), partial(_product, first=1)
+    ),
     "addbmm": partial(_product, first=1, summed=True),
     **named("mkldnn_linear mkldnn::_linear_pointwise", _packed_linear),
     "mkl::_mkl_linear": partial(_packed_linear, weight=2),
@@ -107,17 +138,18 @@ CONVOLUTIONS: dict[str, Model] = {
     "cudnn_convolution_backward": _geometry_unrecorded,
 }
 _SDPA = "_scaled_dot_product_"
+_flash = partial(_Attention, from_last_key=True)
 ATTENTION: dict[str, Model] = {
-    f"{_SDPA}flash_attention": partial(_attention, causal=4),
-    f"{_SDPA}flash_attention_for_cpu": partial(_attention, causal=4),
-    f"{_SDPA}efficient_attention": partial(_attention, causal=6),
-    f"{_SDPA}cudnn_attention": partial(_attention, causal=6),
-    f"{_SDPA}flash_attention_backward": partial(_attention, causal=11, backward=True),
-    f"{_SDPA}flash_attention_for_cpu_backward": partial(_attention, causal=7, backward=True),
-    f"{_SDPA}efficient_attention_backward": partial(_attention, causal=11, backward=True),
-    f"{_SDPA}cudnn_attention_backward": partial(_attention, causal=14, backward=True),
-    "_flash_attention_forward": partial(_attention, causal=8, heads_at=-2),
-    "_flash_attention_backward": partial(_attention, causal=11, backward=True, heads_at=-2),
-    "_efficient_attention_forward": partial(_attention, causal=9, heads_at=-2),
-    "_efficient_attention_backward": partial(_attention, causal=14, backward=True, heads_at=-2),
+    f"{_SDPA}flash_attention": _flash(4),
+    f"{_SDPA}flash_attention_for_cpu": _Attention(4),
+    f"{_SDPA}efficient_attention": _Attention(6),
+    f"{_SDPA}cudnn_attention": _Attention(6),
+    f"{_SDPA}flash_attention_backward": _flash(11, backward=True),
+    f"{_SDPA}flash_attention_for_cpu_backward": _Attention(7, backward=True),
+    f"{_SDPA}efficient_attention_backward": _Attention(11, backward=True),
+    f"{_SDPA}cudnn_attention_backward": _Attention(14, backward=True),
+    "_flash_attention_forward": _flash(8, offsets=3, window=11),
+    "_flash_attention_backward": _flash(11, backward=True, offsets=6, window=15),
+    "_efficient_attention_forward": _Attention(9, offsets=4, window=13),
+    "_efficient_attention_backward": _Attention(14, backward=True, offsets=6, window=18),
 }

@@ -112,7 +112,37 @@ def test_gpu_attention_equals_the_flop_counter(backend, backward, causal):
     values = [str(causal) if n == "is_causal" else "" for n in names]
     count = flop_counter.sdpa_backward_flop_count if backward else flop_counter.sdpa_flop_count
     cost = cost_of(f"aten::{name}", *map(json.dumps, (dims, types, values)), None)
-    assert cost.flops == count(*filter(None, dims)) / (2 if causal else 1)
+    # Of 10 × 12 scores, a mask at the last key hides a triangle, and one at the first leaves it.
+    seen = 120 if not causal else 120 - 50 if backend == "flash" else 50
+    assert cost.flops * 120 == count(*filter(None, dims)) * seen
+
+
+@pytest.mark.parametrize(
+    ("name", "tokens", "flops"),
+    [
+        ("_flash_attention_forward", [64, 2, 8], 4 * 4 * 2 * 16**2 * 8),
+        ("_efficient_attention_forward", [1, 64, 2, 8], 4 * 4 * 2 * 16**2 * 8),
+        ("_flash_attention_forward", [50, 2, 8], None),  # The four lengths differ.
+        ("_efficient_attention_forward", [1, 50, 2, 8], None),
+    ],
+)
+def test_packed_attention_counts_each_sequence_by_itself(name, tokens, flops):
+    names = [a.name for a in getattr(torch.ops.aten, name).default._schema.arguments]
+    tensors = dict.fromkeys(("query", "key", "value"), (tokens, "c10::Half"))
+    tensors |= {n: ([5], "int") for n in names if n.startswith("cu") and "seq" in n}
+    dims, types = zip(*(tensors.get(n, ([], "")) for n in names), strict=True)
+    flags = {"is_causal": "False", "custom_mask_type": "0"}
+    values = ["16" if n.startswith("max_") else flags.get(n, "") for n in names]
+    cost = cost_of(f"aten::{name}", *map(json.dumps, (dims, types, values)), None)
+    assert (cost.flops, cost.bytes) == (flops, 4 * math.prod(tokens) * 2)
+
+
+@pytest.mark.parametrize("name", ["causal_attention_short_query", "packed_attention_equal_lengths"])
+def test_reported_attention(corpus, name):
+    folder = corpus / "reported/traces"
+    cases = json.loads((folder / "expected.json").read_text())
+    (case,) = (case for case in cases if case["file"] == f"{name}.json")
+    assert select(folder / case["file"], case["sql"]) == [(case["expected"][0]["flops"],)]
 
 
 def test_the_rest_follow_closed_formulas(tmp_path):

@@ -12,6 +12,7 @@ from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.rules.base import MIN_SHARE, MissingEvidenceError, with_remedy
 from dltoolkit.diagnosis.rules.shared.modelled import no_hlo
 from dltoolkit.diagnosis.rules.shared.movement import has_graph, needs_graph
+from dltoolkit.models.operators import PRODUCTS, aten
 from dltoolkit.store.analysis import Tables
 
 _EVIDENCE = (
@@ -69,7 +70,7 @@ def rewrites(run: MeasuredRun, rule_id: str, advice: Mapping[str, Advice]) -> It
 def _census(tables: Tables) -> Row:
     return tables.rows(
         f"""SELECT count(*) AS nodes, bool_and(compiled)
-            FILTER (name IN ('aten::mm', 'aten::bmm', 'aten::addmm')) AS compiled,
+            FILTER (name IN {literal(aten(PRODUCTS))}) AS compiled,
             bool_or(calls > 0 AND regexp_full_match(region, '{_EAGER}')) AS eager,
             (SELECT bool_or(len(strides) > 0) FROM dataflow_uses) AS strided
         FROM dataflow_nodes"""
