@@ -18,7 +18,8 @@ from typer.main import get_command
 import dltoolkit
 from dltoolkit.analyses import all_analyses, public_analyses
 from dltoolkit.cli.commands import COMMANDS, app, command
-from dltoolkit.diagnosis import causes, rules
+from dltoolkit.common import causes
+from dltoolkit.diagnosis import rules
 from dltoolkit.report.page.sections import SECTIONS
 from dltoolkit.store import library
 from dltoolkit.store.schema import TABLES
@@ -56,7 +57,7 @@ def tables():
 def names():
     """The words that programs pass in, or look for in results."""
     yield "rules", rules.all_rules()
-    yield "causes", causes._CAUSES
+    yield "causes", causes.CAUSES
     yield "charts", [name for section in SECTIONS.values() for name in section.charts]
     source = "".join(path.read_text("utf-8") for path in HERE.parent.glob("dltoolkit/**/*.py"))
     yield "variables", re.findall(r'"(DLTOOLKIT_\w+)"', source)

@@ -4,6 +4,13 @@ import re
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
+_GENERIC_KERNELS = ("elementwise_kernel", "manual_unroll", "reduce_kernel")
+_FUNCTOR = re.compile(
+    r"CUDAFunctor(?:On[A-Z]\w+?)?_(\w+)"
+    r"|(?:launch_)?(\w+?)(?:Functor|Ops|CUDAKernelImpl|_functor|_scalar|(?:_cuda)?_kernel\w*)"
+)
+_WRAPPERS = ("gpu", "Binary", "AUnary", "BUnary")
+
 
 def _rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}".removesuffix(".0")
@@ -59,9 +66,22 @@ def short_name(name: str, limit: int = 60) -> str:
     name = re.sub(r"^## Call CompiledFxGraph (\w{0,8}).*", r"compiled graph \1", name)
     name = re.sub(r"^<built-in (?:function|method) (\w+).*", r"\1()", name)
     name = re.sub(r"^(.*)\(\d+\): (\S+)$", r"\2 (\1)", name)
+    name = re.sub(r"^torch::autograd::CppNode<(?:\w+::)*(\w+).*", r"\1 (backward)", name)
+    name = re.sub(r"^cutlass\w*::Kernel2?<(\w+)>.*", r"\1", name)
     if len(name) > limit:
-        name = re.split(r"(?<=\w)[<(]", name.replace("(anonymous namespace)::", ""))[0]
+        name = _without_arguments(name.replace("(anonymous namespace)::", ""))
     return cut(name, limit)
+
+
+def _without_arguments(name: str) -> str:
+    """A kernel that serves many functions is named by the one in its template arguments."""
+    outer, *inner = re.split(r"(?<=\w)[<(]", name, maxsplit=1)
+    if inner and outer.endswith(_GENERIC_KERNELS):
+        words = (_FUNCTOR.fullmatch(word) for word in re.findall(r"\w+", inner[0]))
+        functions = (match[1] or match[2] for match in words if match)
+        if function := next((f for f in functions if f not in _WRAPPERS), None):
+            return f"{function.lower()} kernel"
+    return outer
 
 
 def memory_name(device: str) -> str:

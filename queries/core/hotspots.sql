@@ -3,7 +3,7 @@
 -- reads = ["kernels", "cost_sites", "windows", "rank_pace"]
 -- [columns]
 -- run_id = "Run the row belongs to."
--- top_op = "Operator that the program called, or the kernel's name if there is none."
+-- top_op = "Operator that the program called, or the kernel's name if there is none, or only a compiled region."
 -- source_file = "File of the user's code; NULL if unattributed."
 -- source_line = "Line in it."
 -- source_function = "Function of that line."
@@ -11,7 +11,8 @@
 -- per_step_ns = "Mean over ranks, devices and steady steps; overlap counts twice."
 
 WITH costs AS (
-    SELECT run_id, coalesce(top_op, name) AS top_op, source_file, source_line, source_function,
+    SELECT run_id, if(top_op IS NULL OR contains(top_op, 'Compiled'), name, top_op) AS top_op,
+        source_file, source_line, source_function,
         source_exact, sum(k.dur_ns) AS kernel_ns
     FROM kernels k JOIN windows w ON w.trace_id = k.trace_id AND w.rank IS NOT DISTINCT FROM k.rank
         AND w.step IS NOT DISTINCT FROM k.step

@@ -1,7 +1,7 @@
 -- title = "What each device was doing at every moment of each window"
 -- grain = "one row per stretch between two starts or ends on a working device"
 -- internal = true
--- reads = ["device_events", "working_devices", "windows", "coverage"]
+-- reads = ["device_events", "working_devices", "windows", "same_rank"]
 -- cached = true
 -- [columns]
 -- window_id = "Row of `windows`."
@@ -14,9 +14,12 @@
 
 WITH lanes AS (
     SELECT d.*, row_number() OVER (ORDER BY d.trace_id, d.rank, device)::INTEGER AS lane,
-        c.launched_ns > 0 AS has_launches
-    FROM working_devices d
-    JOIN coverage c ON c.trace_id = d.trace_id AND c.rank IS NOT DISTINCT FROM d.rank
+        launched_ns
+    FROM working_devices d LEFT JOIN (
+        -- Work without a launch is older than the recording only if it runs before this. Later,
+        -- the profiler has missed its launch, and the next recorded one bounds when that was.
+        SELECT trace_id, rank, min(start_ns) AS launched_ns FROM device_events
+        WHERE launch_ns IS NOT NULL GROUP BY ALL) c ON same_rank(c, d)
 ), edges AS (
     -- Each start adds and each end subtracts, so a running sum counts what is open. The three
     -- kinds of work have 20 bits each of one number.
@@ -24,7 +27,7 @@ WITH lanes AS (
         unnest([1, -1]) * CASE WHEN kind <> 'kernel' THEN 1 WHEN communication THEN 1048576
             ELSE 1099511627776 END AS work,
         0 AS window_id, event_id,
-        coalesce(launch_ns + launch_dur_ns, if(has_launches, -9223372036854775807, NULL)) AS ready_ns
+        coalesce(launch_ns + launch_dur_ns, if(start_ns < launched_ns, -9223372036854775807, NULL)) AS ready_ns
     FROM device_events e JOIN lanes l
         ON l.trace_id = e.trace_id AND l.rank IS NOT DISTINCT FROM e.rank AND l.device = e.device
     UNION ALL

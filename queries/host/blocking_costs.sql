@@ -1,5 +1,5 @@
 -- title = "What the calls that make the host wait cost a steady step"
--- grain = "one row per rank, reason and place"
+-- grain = "one row per rank, reason, direction and place"
 -- internal = true
 -- reads = ["host_spans", "windows", "rank_pace", "step_budget", "device_events"]
 -- cached = true
@@ -16,9 +16,10 @@
 -- source_exact = "False when the line only locates the function."
 -- call = "The runtime call in which most time was spent."
 -- calls_per_step = "Blocking calls in a step."
+-- copies_per_step = "Those that copy. The others wait, often for such a copy."
 -- blocked_ns = "Host time in them, per step."
 -- bytes_per_step = "Bytes that they copy; NULL if not recorded."
--- direction = "Of the copies that took longest."
+-- direction = "Of the copies."
 -- pageable = "Whether any used pageable host memory."
 -- transfer_ns = "Device time of these copies that nothing hid, per step."
 -- idle_ns = "Idle time that the host could fill if it never waited, shared out by `blocked_ns`."
@@ -30,22 +31,28 @@ WITH copies AS (
     FROM device_events WHERE kind = 'copy' AND direction IS DISTINCT FROM 'DtoD' GROUP BY ALL
 ), last_launch AS (
     SELECT trace_id, rank, max(launch_ns) AS at_ns FROM device_events GROUP BY ALL
+), waits AS (
+    -- A wait inside a copying operator is for the copy before it.
+    SELECT h.*, c.dur_ns AS copy_ns, c.bytes, c.pageable,
+        if(activity = 'copy', last_value(c.direction IGNORE NULLS) OVER (PARTITION BY h.trace_id, rank, activity
+            ORDER BY span_id), NULL) AS direction
+    FROM host_spans h LEFT JOIN copies c ON c.trace_id = h.trace_id AND c.launch_id = h.event_id
+    WHERE activity IN ('sync', 'copy')
 ), sites AS (
     SELECT p.run_id, p.rank, activity AS reason, top_op, phase, source_file, source_line, source_function,
         source_exact, arg_max(name, h.dur_ns) AS call, count(*) / any_value(p.steps) AS calls_per_step,
-        sum(h.dur_ns) / any_value(p.steps) AS blocked,
-        (sum(c.bytes) / any_value(p.steps))::BIGINT AS bytes_per_step,
-        arg_max(c.direction, c.dur_ns) AS direction, bool_or(c.pageable) AS pageable,
-        coalesce(sum(least(c.dur_ns, h.dur_ns)) FILTER (activity = 'copy' AND c.dur_ns > 0), 0)
+        count(copy_ns) / any_value(p.steps) AS copies_per_step, sum(h.dur_ns) / any_value(p.steps) AS blocked,
+        (sum(bytes) / any_value(p.steps))::BIGINT AS bytes_per_step,
+        direction, bool_or(pageable) AS pageable,
+        coalesce(sum(least(copy_ns, h.dur_ns)) FILTER (activity = 'copy' AND copy_ns > 0), 0)
             / any_value(lanes) AS copying
-    FROM host_spans h
+    FROM waits h
     JOIN windows w ON w.trace_id = h.trace_id AND w.rank IS NOT DISTINCT FROM h.rank
         AND w.step IS NOT DISTINCT FROM h.step
     JOIN rank_pace p USING (rank_id)
     JOIN last_launch l ON l.trace_id = h.trace_id AND l.rank IS NOT DISTINCT FROM h.rank
-    LEFT JOIN copies c ON c.trace_id = h.trace_id AND c.launch_id = h.event_id
     -- Where work does not repeat, a wait with no launch after it holds nothing up.
-    WHERE activity IN ('sync', 'copy') AND role = 'steady' AND (p.steps > 1 OR h.start_ns <= l.at_ns)
+    WHERE role = 'steady' AND (p.steps > 1 OR h.start_ns <= l.at_ns)
     GROUP BY ALL
 ), room AS (
     SELECT run_id, rank, sum(if(cause = 'memory', per_step_ns, 0)) AS exposed,
@@ -64,6 +71,6 @@ WITH copies AS (
     WINDOW r AS (PARTITION BY s.run_id, s.rank)
 )
 SELECT run_id, rank, reason, top_op, phase, source_file, source_line, source_function, source_exact, call,
-    calls_per_step, blocked::BIGINT AS blocked_ns, bytes_per_step, direction, pageable,
+    calls_per_step, copies_per_step, blocked::BIGINT AS blocked_ns, bytes_per_step, direction, pageable,
     transfer::BIGINT AS transfer_ns, idle::BIGINT AS idle_ns, (transfer + idle)::BIGINT AS cost_ns
-FROM costs ORDER BY cost_ns DESC, rank, reason, top_op, source_file, source_line;
+FROM costs ORDER BY cost_ns DESC, rank, reason, top_op, direction, source_file, source_line;

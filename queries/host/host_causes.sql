@@ -53,7 +53,7 @@ SELECT window_id, h.start_ns, h.dur_ns,
             <= greatest($tiny_op_ns, event_calls * $nested_op_ns) * coalesce(slowness, 1), 'launch', 'compute')
         WHEN activity <> 'python' THEN activity
         WHEN h.dur_ns <= $brief_ns THEN 'launch'
-        WHEN h.event_id IS NULL THEN 'unexplained' ELSE 'python' END AS cause,
+        WHEN h.event_id IS NULL AND source_file IS NULL THEN 'unexplained' ELSE 'python' END AS cause,
     h.event_id, name, top_op, phase, source_file, source_line, source_function, source_exact
 FROM host_spans h
 JOIN host_windows w ON w.trace_id = h.trace_id AND w.rank IS NOT DISTINCT FROM h.rank

@@ -1,7 +1,7 @@
 -- title = "The modelled work of a steady step, with the limits that apply to it"
 -- grain = "one row per rank, device model, operator, signature, phase and place"
 -- internal = true
--- reads = ["op_costs", "windows", "rank_pace", "device_specs"]
+-- reads = ["op_costs", "windows", "rank_pace", "device_specs", "is_contraction"]
 -- cached = true
 -- [columns]
 -- run_id = "Run the row belongs to."
@@ -43,12 +43,12 @@ WITH sites AS (
 SELECT run_id, rank, model, op, op_class, dtype, input_dims, flops, bytes, phase, source_file,
     source_line, source_function, source_exact, calls / lanes AS calls_per_step,
     kernel_count / lanes AS kernels_per_step, (total_ns / lanes)::BIGINT AS per_step_ns, best_ns,
-    coalesce(dtype IN ('float32', 'complex64') AND op_class IN ('product', 'convolution', 'attention')
+    coalesce(dtype IN ('float32', 'complex64') AND is_contraction(op_class)
         AND (peaks ->> (dtype || ' tf32'))::DOUBLE > (peaks ->> (dtype || ' matrix'))::DOUBLE
         AND (named_tf32 OR flops * 1e9 > best_ns * (peaks ->> (dtype || ' matrix'))::DOUBLE), false)
         AS tf32,
     (peaks ->> (dtype || CASE WHEN tf32 THEN ' tf32'
-        WHEN op_class IN ('product', 'convolution', 'attention', 'solver') THEN ' matrix'
+        WHEN is_contraction(op_class) OR op_class = 'solver' THEN ' matrix'
         ELSE '' END))::DOUBLE AS peak_flops_per_s,
     coalesce(if(bytes <= cache_bytes, cache_bytes_per_s, NULL), bytes_per_s) AS peak_bytes_per_s,
     if(flops + bytes::DOUBLE + peak_bytes_per_s IS NULL

@@ -1,7 +1,7 @@
 -- title = "What each call would gain from a narrower number type"
 -- grain = "one row per row of `op_sites` that would gain"
 -- internal = true
--- reads = ["op_sites"]
+-- reads = ["op_sites", "is_contraction"]
 -- cached = true
 -- params.call_ns = { default = 5000, doc = "What a call costs in any type." }
 -- [columns]
@@ -21,7 +21,7 @@
 -- saving_ns = "The rest."
 
 WITH sites AS (
-    SELECT *, op_class IN ('product', 'convolution', 'attention') AS contracts,
+    SELECT *, is_contraction(op_class) AS contracts,
         dtype IN ('float64', 'complex128') AS is_double,
         (peaks ->> (if(dtype = 'float64', 'float32', 'complex64') || if(contracts, ' matrix', '')))::DOUBLE
             AS single_peak,

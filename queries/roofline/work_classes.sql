@@ -1,6 +1,6 @@
 -- title = "FLOPs, bytes and time of a steady step, by the kind of work"
 -- grain = "one row per rank and class"
--- reads = ["op_sites", "steady_work"]
+-- reads = ["op_sites", "steady_work", "is_contraction"]
 -- [columns]
 -- run_id = "Run the row belongs to."
 -- rank = "Rank; NULL if unstated."
@@ -15,8 +15,7 @@
 
 WITH classes AS (
     SELECT run_id, rank,
-        CASE WHEN op_class IN ('product', 'convolution', 'attention', 'solver', 'fft')
-                THEN 'contraction'
+        CASE WHEN is_contraction(op_class) OR op_class IN ('solver', 'fft') THEN 'contraction'
             WHEN op_class IN ('normalization', 'reduction') THEN 'normalization'
             ELSE 'elementwise' END AS class,
         sum(per_step_ns) AS time_ns,

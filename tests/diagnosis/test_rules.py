@@ -23,7 +23,9 @@ def play(tmp_path):
 def compute(sim, kernels=10, us=1000):
     with sim.frame("model.py(7): forward"):
         for _ in range(kernels):
-            sim.kernel_op("aten::mm", us)
+            with sim.op("aten::mm"):
+                sim.work(5)
+                sim.launch("ampere_fp16_s16816gemm_fp16_128x64_tn", us)
 
 
 def paced(sim):
@@ -180,7 +182,8 @@ def test_blocking_copy(play):
     (finding,) = slow.findings
     assert (finding.rule, finding.source.function) == ("blocking-copy", "to_device")
     assert "48 MB" in finding.detail
-    assert "pin_memory" in finding.fix
+    assert "tensor.pin_memory()" in finding.fix
+    assert "DataLoader" not in finding.fix
     assert finding.saving_ns == pytest.approx(slow.step_ns - fixed.step_ns, rel=0.05)
     assert fixed.findings == []
 

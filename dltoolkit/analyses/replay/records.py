@@ -6,14 +6,12 @@ import numpy as np
 
 from dltoolkit.analyses.replay.columns import Columns, fetch, join
 from dltoolkit.analyses.replay.sample import LONGEST_QUEUE_NS, Sample
+from dltoolkit.common import causes
 from dltoolkit.db.database import literal
 from dltoolkit.store import library
 from dltoolkit.store.analysis import Tables
 
-CAUSES = (
-    *("unexplained", "python", "cpu", "compute", "launch", "driver", "input", "gc", "compile"),
-    *("alloc", "sync", "copy", "communication", "host-comm", "profiler"),
-)
+CAUSES = tuple(name for name, cause in causes.CAUSES.items() if cause.of_host)
 KERNEL, TRANSFER, MEMORY, COLLECTIVE, HOST_COLLECTIVE = range(5)
 SYNC, COPY, FREE, STREAM_WAIT, GRAPH, QUEUE, GATHER = range(7)
 DEVICE, STREAM, EVENT, ARRAY = range(4)  # What a sync is for.
@@ -21,13 +19,8 @@ DEVICE, STREAM, EVENT, ARRAY = range(4)  # What a sync is for.
 # Beside a device, a span has the cause that `idle_causes` would give it if the device waited.
 _IDLE = library.load("idle_causes", documented=False).parameters
 _BESIDE_DEVICE = f"""(
-SELECT *, CASE WHEN activity = 'communication' THEN 'host-comm'
-    WHEN activity NOT IN ('operator', 'python', 'runtime') THEN activity
-    WHEN activity = 'runtime' AND event_dur_ns >= {_IDLE["slow_call_ns"].default} THEN 'driver'
-    WHEN dur_ns <= {_IDLE["short_gap_ns"].default} THEN 'launch'
-    WHEN activity <> 'python' THEN 'cpu'
-    WHEN event_id IS NULL THEN 'unexplained' ELSE 'python' END AS cause
-FROM host_spans)"""
+SELECT * REPLACE (if(dur_ns <= {_IDLE["short_gap_ns"].default}, brief_cause, cause) AS cause)
+FROM span_causes)"""
 _ALONE = "(SELECT trace_id, rank, step, h.* FROM host_causes h JOIN windows USING (window_id))"
 _END = "e.start_ns + e.dur_ns"
 _TIMES = f"lane, e.start_ns - from_ns AS start, {_END} - from_ns AS stop, e.event_id"

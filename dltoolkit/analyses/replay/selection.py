@@ -16,11 +16,11 @@ Shares = tuple[Array, Array]
 MOST_FREEING = 0.3  # Of an operator's time. Unmapping pages is quicker than filling them.
 _PYTHON = ("launch", "python", "unexplained")
 
-_HEAVY = r"""
-SELECT trace_id, event_id, 1 AS remains, 1 AS host_remains
-FROM (FROM ops UNION ALL BY NAME FROM kernels)
-WHERE regexp_matches(name, '(?i)^aten::(add|b|badd)?b?mm$|gemm|conv(olution|[\d_.-]|$)|cudnn'
-    || '|attention|flash|^Cijk|^nvjet|^dot|linalg|fft')"""
+_HEAVY = """
+SELECT trace_id, event_id, 1 AS remains, 1 AS host_remains FROM (
+    SELECT trace_id, event_id, op_class FROM ops
+    UNION ALL SELECT trace_id, event_id, work_class FROM with_kinds(steady_calls))
+WHERE is_contraction(op_class) OR op_class IN ('solver', 'fft')"""
 
 _CHOSEN = """(
 SELECT trace_id, event_id, e.rank, e.start_ns, e.dur_ns, remains, host_remains, frees,

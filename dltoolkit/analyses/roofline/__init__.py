@@ -1,4 +1,4 @@
-"""The limits of the hardware that each trace ran on."""
+"""The limits of the hardware that each trace ran on, and the kinds of its work."""
 
 from dltoolkit.store.analysis import Analysis
 from dltoolkit.store.schema.columns import TRACE
@@ -26,5 +26,19 @@ TABLES = {
             "unverified": ("VARCHAR[]", "Fields of the table that no source confirmed."),
         },
         "dltoolkit.analyses.roofline.specs:build",
-    )
+    ),
+    "work_kinds": Analysis(
+        "a kernel's name and its operator's, as they occur in the steady steps",
+        {
+            "kernel": ("VARCHAR", "Name of the kernel; NULL for an operator on the CPU."),
+            "op": ("VARCHAR", "Name of the operator; NULL if there is none."),
+            "work_class": ("VARCHAR", "As `ops.op_class`, or `other`."),
+            "number_type": ("VARCHAR", "What a contraction multiplies in, if its name says."),
+            "is_arithmetic": ("BOOLEAN", "Faster multiplication would shorten it."),
+            "is_fusable": ("BOOLEAN", "A compiler can merge it with its neighbours."),
+            "is_softmax": ("BOOLEAN", "It is a softmax, or the gradient of one."),
+        },
+        "dltoolkit.analyses.roofline.kinds:build",
+        internal=True,
+    ),
 }

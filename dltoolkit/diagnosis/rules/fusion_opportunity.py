@@ -1,15 +1,19 @@
 from collections.abc import Iterator
 
-from dltoolkit.common.wording import size
+from dltoolkit.common.wording import listing, short_name, size
 from dltoolkit.db.database import Row
 from dltoolkit.diagnosis.findings import Finding
-from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.measured_run import MeasuredRun, totals
 from dltoolkit.diagnosis.rules.base import rule
-from dltoolkit.diagnosis.rules.shared import movement
+from dltoolkit.diagnosis.rules.shared import movement, shrinking
+from dltoolkit.diagnosis.rules.shared.launching import launches
 
 MIN_SHARE = 0.15  # Every eager model has some chains, and compiling has its price.
 MIN_LENGTH = 4
 MIN_CALL_NS = 30_000  # Shorter operators are mostly overhead, which `launch-bound` reports.
+LEAST_REMAINS = 0.25  # Of a run of kernels that are known only by their names.
+
+_ROUNDING = "The results change by rounding."
 
 
 @rule("fusion-opportunity", "wasted tensor work")
@@ -28,11 +32,53 @@ def fusion_opportunity(run: MeasuredRun) -> Iterator[Finding]:
     A function is reported when its chains of four or more operators
     would gain 15% of the step. Operators under 30 µs are left to `launch-bound`. Chains under
     higher derivatives, which torch.compile cannot take, and those of optimizers are only listed.
+    On a GPU, names are enough: each run of pointwise, normalizing and reducing kernels shrinks to
+    its longest one, or to a quarter if that is more.
 
     When it is wrong: compiling takes seconds to minutes, and again when shapes change. A JAX
     trace does not say which array passes between two programs, so that is inferred from shapes.
+    Without a dataflow graph, kernels that follow each other may have nothing to do with each other.
     """
-    movement.needs_graph(run)
+    found = list(_in_graph(run))
+    if not found and run.basis == "device":
+        found = list(_by_names(run))
+    if not found:
+        movement.needs_graph(run)
+    yield from found
+
+
+def _by_names(run: MeasuredRun) -> Iterator[Finding]:
+    if shrinking.largest_share(run, lambda row: row["is_fusable"]) < MIN_SHARE:
+        return
+    remains = f"greatest(longest_ns / dur_ns, {LEAST_REMAINS})"
+    select = shrinking.of_runs(remains, f"operators > 1 AND NOT {shrinking.IS_ATTENTION}")
+    if not (found := shrinking.shrinking(run, select, MIN_SHARE)):
+        return
+    passes = [
+        row for row in shrinking.work(run) if row["is_fusable"] and row["phase"] != "optimizer"
+    ]
+    names = [{"name": _pass_name(row), "per_step_ns": row["per_step_ns"]} for row in passes]
+    fix = run.advice(
+        "Wrap the model, or the function with these operators, in torch.compile.",
+        "Decorate the function with @jax.jit.",
+        "Compile the function with XLA.",
+    )
+    if launches(run)["per_step"] > 2 * launches(run)["launches_per_step"]:
+        fix += " Do that before the graph is captured: a graph saves launches, and fuses nothing."
+    yield found.finding(
+        "Pointwise kernels pass over memory one after another",
+        f"{found.cost}, each writing a result for the next to read. Most of all: "
+        f"{listing(list(totals(names, 'name'))[:3])}.",
+        f"{fix} {_ROUNDING}",
+    )
+
+
+def _pass_name(row: Row) -> str:
+    called = (row[key] for key in ("top_op", "op") if (row[key] or "").startswith("aten::"))
+    return short_name(next(called, row["kernel"]))
+
+
+def _in_graph(run: MeasuredRun) -> Iterator[Finding]:
     functions: dict[object, list[Row]] = {}
     for row in movement.sites(run, "chain", "program chain"):
         is_long = len(row["operators"]) >= MIN_LENGTH
@@ -54,5 +100,5 @@ def _describe(found: movement.Found) -> tuple[str, str, str]:
         "A formula passes over memory once for each operator",
         f"A chain of {movement.operator_names(main)} works on {main['subject']}: {found.cost}. "
         f"Fused, they would move {size(found.totals['avoided_bytes'])} less.",
-        fix,
+        f"{fix} {_ROUNDING}",
     )

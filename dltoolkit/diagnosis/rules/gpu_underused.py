@@ -10,11 +10,12 @@ from dltoolkit.diagnosis.rules.shared import modelled
 MIN_KERNELS = 20  # In all steady steps. Fewer are a test, not a workload.
 MAX_KERNEL_NS = 20_000  # The mean.
 MIN_PAYS_AT = 0.5  # The estimate is no better than a factor of two.
+SLOWER_AT = 1.5
 
 _WORK = "SELECT rank, kernels_per_step, work_ns FROM steady_work WHERE kernels_per_step > 0"
 _EVIDENCE = "FROM break_even ORDER BY pays_at NULLS LAST, rank"  # The rank with most work.
 _SITES = """FROM op_sites WHERE flops IS NOT NULL AND rank IS NOT DISTINCT FROM {}
-ORDER BY op_class IN ('product', 'convolution', 'attention') DESC, per_step_ns DESC"""
+ORDER BY is_contraction(op_class) DESC, per_step_ns DESC"""
 
 
 @rule("gpu-underused", "problem size")
@@ -56,9 +57,10 @@ def gpu_underused(run: MeasuredRun) -> Iterator[Finding]:
     detail = (
         f"{count(evidence['kernels_per_step'], 'kernel')} {run.a_step}, such as "
         f"{modelled.describe(sites[0])}, cost {duration(evidence['gpu_ns'])} to launch and run. "
-        f"{evidence['cores']} CPU cores would compute them in about {duration(evidence['cpu_ns'])}"
+        f"{evidence['cores']} CPU cores would do their arithmetic in about "
+        f"{duration(evidence['cpu_ns'])}"
     )
-    if pays_at > 1:
+    if pays_at > SLOWER_AT:
         side = evidence["pays_at_side"]
         detail += (
             f", so the GPU is probably the slower. It breaks even at about {_times(pays_at)} the "

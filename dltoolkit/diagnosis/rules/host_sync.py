@@ -58,4 +58,4 @@ def host_sync(run: MeasuredRun) -> Iterator[Finding]:
         fix=fix + waits.remainder(),
         source=main_source(waits.sites, "cost_ns"),
     )
-    yield with_remedy(finding, waits.remedy)
+    yield with_remedy(finding, waits.remedy, *waits.removed)

@@ -4,13 +4,14 @@ from dltoolkit.analyses.replay.changes import Without
 from dltoolkit.common.wording import count, duration, listing, percent, short_name
 from dltoolkit.db.database import Row
 from dltoolkit.diagnosis.findings import Finding
-from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source, totals
+from dltoolkit.diagnosis.measured_run import MeasuredRun, Saving, main_source, totals
 from dltoolkit.diagnosis.rules.base import needs_device, rule, with_remedy
+from dltoolkit.diagnosis.rules.shared import launching
 
 # Every eager program loses some time to launches, and the profiler's share is only an estimate.
 MIN_SHARE = 0.15
 MIN_LAUNCHES = 10
-MIN_TINY_OPS = 100
+BUFFER_KERNELS = 5  # XLA's least for a command buffer.
 # On a device the profiler can cause every gap. On the host, calling an operator is never free.
 MOST_OVERHEAD = 0.7
 
@@ -25,12 +26,11 @@ LEFT JOIN (SELECT rank, sum(idle_ns)::BIGINT AS idle_ns FROM blocking_costs GROU
   ON s.rank IS NOT DISTINCT FROM b.rank
 WHERE cause = 'launch'""".strip()
 
-_KERNELS = """
-SELECT median(dur_ns) AS median_ns, count(*) / any_value(periods) AS per_step,
-    count(*) FILTER (launch_id IS NULL) / any_value(periods) + (
-        SELECT count(*) FROM runtime_calls c WHERE c.device_events > 0) / any_value(periods)
-        AS launches_per_step
-FROM kernels, (SELECT count(*) AS periods FROM windows WHERE role <> 'partial')"""
+_PROGRAMS = """
+SELECT count(*) / (SELECT sum(steps) FROM rank_pace) FROM (
+    SELECT DISTINCT trace_id, event_id FROM steady(host_spans) WHERE name ^@ 'PjitFunction(')"""
+_WRAPPERS = ("Torch-Compiled", "TorchDynamo", "## Call Compiled", "CompiledFunction")
+_INDEXING = ("aten::select", "aten::item", "aten::unbind")
 
 _COMPILED = """SELECT sum(compiled_ns) / sum(total_ns) AS compiled,
     sum(replayed_ns) / sum(total_ns) AS replayed FROM compiled_share WHERE total_ns > 0"""
@@ -53,7 +53,8 @@ def launch_bound(run: MeasuredRun) -> Iterator[Finding]:
     them. It is reported from 15% of the step without the profiler.
 
     When it is wrong: recording slows the host, most of all with stacks, shapes and memory. If the
-    report warns of that, record again without them.
+    report warns of that, record again without them. Under a profiler XLA launches each kernel
+    by itself, so no saving is claimed for the gaps inside JAX's programs on a GPU.
     """
     on_device = needs_device(run)
     if all(run.share(rank, run.cost(rank, "launch")) < MIN_SHARE / 2 for rank in run.paces):
@@ -64,10 +65,14 @@ def launch_bound(run: MeasuredRun) -> Iterator[Finding]:
     unprofiled_ns = run.paces[saving.rank]["mean_ns"] - worst["profiler_ns"]
     if saving.ns < MIN_SHARE * unprofiled_ns:
         return
-    sites = run.sites(saving.rank, "launch")
-    if on_device:
-        kernels = run.catalog.rows(_KERNELS)[0]
-        if (kernels["launches_per_step"] or 0) < MIN_LAUNCHES:
+    sites, pace = run.sites(saving.rank, "launch"), run.paces[saving.rank]
+    longest_ns = max(site["longest_ns"] for site in sites)
+    if longest_ns * 2 > worst["gaps_ns"] * pace["lanes"]:  # One slow call is no pattern.
+        return
+    launches = on_device and not launching.loops_on_host(run, saving.rank)
+    if launches:
+        kernels = launching.launches(run)
+        if kernels["launches_per_step"] < MIN_LAUNCHES:
             return
         title = "Kernels finish faster than the host can launch them"
         detail = (
@@ -75,29 +80,57 @@ def launch_bound(run: MeasuredRun) -> Iterator[Finding]:
             f"{duration(kernels['median_ns'])}, leave {duration(worst['gaps_ns'])} of short gaps"
             f"{_whose(run, worst)}."
         )
-    else:
-        tiny = sum(site["pieces_per_step"] for site in sites if site["top_op"] is not None)
-        if tiny < MIN_TINY_OPS:
+        if _may_be_buffered(run):
+            yield _unbuffered(saving, detail)
             return
+    else:
+        if (tiny := launching.tiny_operators(sites)) < launching.MIN_TINY_OPS:
+            return
+        tiny = launching.operators_beside_device(run, saving.rank) if on_device else tiny
         title = "Many tiny operators cost more to call than to compute"
         detail = (
             f"About {count(tiny, 'tiny operator')} {run.a_step} and the gaps between them "
             f"take {duration(worst['gaps_ns'])}{_whose(run, worst)}."
         )
 
-    fix = _fix(run, on_device)
-    if ops := list(totals(sites, "top_op"))[:3]:
-        detail += f" Most of all: {listing([short_name(op) for op in ops])}."
+    ops = [op for op in totals(sites, "top_op") if not op.startswith(_WRAPPERS)]
+    fix = _fix(run, launches, _picks_elements(sites))
+    if launches and "reduce-overhead" in fix and "sync" in run.activities:
+        waits = run.catalog.rows("FROM blocking_costs WHERE reason = 'sync'")
+        if reads := list(totals(waits, "top_op", "blocked_ns")):
+            fix += f" A graph cannot wait for a value, so {short_name(reads[0])} must go first."
+    if ops:
+        detail += f" Most of all: {listing([short_name(op) for op in ops[:3]])}."
     if not run.is_xla and totals(sites, "phase").get("optimizer", 0) * 3 >= worst["gaps_ns"]:
         fix = f"Create the optimizer with fused=True or foreach=True. Then: {fix}"
-    finding = saving.finding(
-        "bound",
-        title=title,
-        detail=detail,
-        fix=fix,
-        source=main_source(sites),
-    )
+    finding = saving.finding("bound", title, detail, fix, main_source(sites))
     yield with_remedy(finding, Without("launch"), min_share=MIN_SHARE)
+
+
+def _may_be_buffered(run: MeasuredRun) -> bool:
+    """Whether JAX's programs are long enough for XLA to launch each as a command buffer."""
+    if run.framework != "jax" or run.device_kind != "GPU":
+        return False
+    programs = run.catalog.scalar(_PROGRAMS)
+    return not programs or launching.launches(run)["launches_per_step"] >= BUFFER_KERNELS * programs
+
+
+def _unbuffered(saving: Saving, detail: str) -> Finding:
+    return Finding(
+        title="Under the profiler, XLA launches its kernels one by one",
+        detail=f"{detail} Without the profiler it launches them together, as command buffers, so "
+        "the job may not have these gaps. No saving is claimed.",
+        fix="Time some steps without the profiler. If they are as slow, work on larger arrays "
+        "(jax.vmap, a larger batch).",
+        evidence=saving.evidence,
+        query=saving.query,
+    )
+
+
+def _picks_elements(sites: list[Row]) -> bool:
+    """Whether a loop takes its tensors apart, as `x[i]` does."""
+    picks = launching.tiny_operators([site for site in sites if site["top_op"] in _INDEXING])
+    return picks >= max(launching.MIN_TINY_OPS, launching.tiny_operators(sites) / 5)
 
 
 def _whose(run: MeasuredRun, worst: Row) -> str:
@@ -108,13 +141,20 @@ def _whose(run: MeasuredRun, worst: Row) -> str:
     return text
 
 
-def _fix(run: MeasuredRun, on_device: bool) -> str:
+def _fix(run: MeasuredRun, on_device: bool, picks_elements: bool) -> str:
     if run.framework == "jax":
         return "Work on larger arrays (jax.vmap, a larger batch), and jit any loop still in Python."
     if run.is_xla:
         return "Work on larger arrays (a larger batch), and compile the whole step."
     shares = run.catalog.rows(_COMPILED)[0] if run.compilers else {}
     if (compiled := shares.get("compiled") or 0) < 0.5:
+        if picks_elements:
+            return "Replace the Python loop over elements or rows by operations on whole tensors."
+        if (
+            on_device
+            and (kernels := launching.launches(run))["per_step"] > 2 * kernels["launches_per_step"]
+        ):
+            return "Capture more of the step in each CUDA graph, or enlarge the batch."
         if not on_device:
             return "Replace the Python loop by operations on whole tensors, or use torch.compile."
         return 'Enlarge the batch, or wrap the whole step in torch.compile(mode="reduce-overhead").'

@@ -3,13 +3,20 @@ import math
 from collections.abc import Iterator
 
 from dltoolkit.common.places import source_of
-from dltoolkit.common.wording import duration
+from dltoolkit.common.wording import duration, short_name
 from dltoolkit.db.database import Row
 from dltoolkit.diagnosis.findings import Finding
-from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
+from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source, totals
 from dltoolkit.diagnosis.rules.base import needs_device, rule
-from dltoolkit.diagnosis.rules.shared import modelled
+from dltoolkit.diagnosis.rules.shared import modelled, shrinking
+from dltoolkit.diagnosis.rules.shared.matrix_units import WORTH_RATIO, matrix_units, narrowing_fix
+from dltoolkit.diagnosis.rules.shared.start_up import settled_share
 
+MIN_NAMED_SHARE = 0.10  # Without shapes the estimate is rougher.
+CALL_NS = 5000  # What a kernel takes in any type.
+SLOW_FLOAT64 = 1 / 8
+
+_SINGLE = "{} in full float32 miss the GPU's fastest arithmetic"
 _ACCURACY = "float32 keeps 7 digits instead of 16, so compare the results once."
 
 # Arithmetic on both types at once, in the order in which a step meets it.
@@ -39,18 +46,30 @@ def slow_precision(run: MeasuredRun) -> Iterator[Finding]:
     costs accuracy: float64 keeps 16 digits, float32 7, TF32 and float16 3, and bfloat16 2.
 
     Saving: for float64, the ratio of the two roofline times, which is a half on a CPU. For matrix
-    units, the time at half their peak. Solvers are left as they are.
+    units, the time at half their peak. Solvers are left as they are. Without shapes, the
+    kernels' names tell their type, and all but 5 µs of each shrinks by the ratio of the peaks,
+    taken as 2 to 4. That estimate must reach 10% of the step.
 
     When it is wrong: the digits are needed. A trace cannot show that, so float64 is reported only
     where it is mixed with float32 without a cast, or a network is trained in it by another
-    optimizer than L-BFGS. The saving covers all float64 work, even any that is deliberate.
+    optimizer than L-BFGS, or the GPU multiplies it over eight times as slowly. The saving covers
+    all float64 work, even any that is deliberate.
     """
-    on_device = needs_device(run)
-    suspects = modelled.suspects(run)
-    if modelled.matters(run, suspects["double_ns"]):
-        yield from _float64(run)
-    if on_device and modelled.matters(run, suspects["single_ns"]):
-        yield from _matrix_units(run)
+    on_device, has_shapes = needs_device(run), run.catalog.shared(modelled.has_models)
+    suspects = modelled.suspects(run) if has_shapes or not on_device else {}
+    double = list(_float64(run)) if modelled.matters(run, suspects.get("double_ns")) else []
+    yield from double
+    if not on_device:
+        return
+    if not double and _share_in(run, "float64") >= MIN_NAMED_SHARE:
+        yield from _double_by_names(run)
+    # Shapes give the better estimate, but graphs hide them and some devices have no known limits.
+    rated_ns, named = suspects.get("single_ns") or 0, _share_in(run, "float32")
+    rated = max((settled_share(run, rank, rated_ns) for rank in run.paces), default=0)
+    if named >= max(2 * rated, MIN_NAMED_SHARE):
+        yield from _single_by_names(run)
+    elif modelled.matters(run, rated_ns):
+        yield from _single_by_shapes(run)
 
 
 def _float64(run: MeasuredRun) -> Iterator[Finding]:
@@ -84,27 +103,59 @@ def _widens(call: Row, has_single_model: bool) -> bool:
     return all(sizes.values()) and (has_single_model or sizes["float"] > sizes["double"])
 
 
-def _matrix_units(run: MeasuredRun) -> Iterator[Finding]:
+def _single_by_shapes(run: MeasuredRun) -> Iterator[Finding]:
     if not (found := modelled.speedup(run, "precision_costs WHERE cause <> 'float32'")):
         return
-    worst = found.sites[0]
-    if worst["cause"] == "float16":
-        how = "Cast the factors to float16" if run.is_xla else "Use torch.autocast (float16)"
-        fix = f"{how}. It keeps 3 digits instead of 7, and gradients need scaling."
-    else:
-        if run.framework == "jax":
-            how = 'Set jax_default_matmul_precision to "tensorfloat32"'
-        elif run.is_xla:
-            how = "Allow TF32"
-        elif "conv" in worst["op"]:
-            how = "Set torch.backends.cudnn.allow_tf32 = True"
-        else:
-            how = 'Call torch.set_float32_matmul_precision("high")'
-        fix = f"{how}. The factors are then rounded to 3 digits instead of 7; sums stay float32."
+    costliest = next(iter(totals(found.sites, "op", "saving_ns")))
+    worst = next(site for site in found.sites if site["op"] == costliest)
     detail = (
-        f"Contractions in float32 take {duration(found.saving.evidence['per_step_ns'])} "
-        f"{run.a_step}, above all {modelled.describe(worst)}."
+        f"They take {duration(found.saving.evidence['per_step_ns'])} {run.a_step}, above all "
+        f"{modelled.describe(worst)}."
     )
+    fix = narrowing_fix(run, worst["cause"] == "tf32", "conv" in worst["op"])
     source = main_source(found.sites, "saving_ns")
-    title = "The GPU's matrix units are unused"
+    title = _SINGLE.format("Convolutions" if "conv" in worst["op"] else "Products")
     yield found.remedied(found.saving.finding("model", title, detail, fix, source))
+
+
+def _shrinks(run: MeasuredRun, where: str, ratio: float) -> shrinking.Shrinking | None:
+    remains = f"least(1, ({CALL_NS} + (dur_ns - {CALL_NS}) / {ratio}) / greatest(dur_ns, 1))"
+    select = shrinking.of_calls(remains, f"is_arithmetic AND {where}")
+    return shrinking.shrinking(run, select, MIN_NAMED_SHARE)
+
+
+def _share_in(run: MeasuredRun, number_type: str) -> float:
+    return shrinking.largest_share(
+        run, lambda row: row["is_arithmetic"] and row["number_type"] == number_type
+    )
+
+
+def _single_by_names(run: MeasuredRun) -> Iterator[Finding]:
+    units = matrix_units(run)
+    use_tf32 = units.tf32_ratio > WORTH_RATIO
+    ratio = units.tf32_ratio if use_tf32 else units.half_ratio
+    where = "number_type = 'float32'" + " AND work_class <> 'attention'" * use_tf32
+    if ratio > WORTH_RATIO and (found := _shrinks(run, where, ratio)):
+        kernel, called = found.sites[0]["kernel"], found.sites[0]["top_op"]
+        is_convolution = "conv" in f"{kernel} {called}" or "cudnn" in kernel
+        yield found.finding(
+            _SINGLE.format("Convolutions" if is_convolution else "Products"),
+            f"{found.cost}, above all {short_name(kernel)}.",
+            narrowing_fix(run, use_tf32, is_convolution),
+        )
+
+
+def _double_by_names(run: MeasuredRun) -> Iterator[Finding]:
+    rate = matrix_units(run).float64_ratio
+    if (
+        rate
+        and rate < SLOW_FLOAT64
+        and (found := _shrinks(run, "number_type = 'float64'", 0.5 / rate))
+    ):
+        yield found.finding(
+            "This GPU is slow in float64",
+            f"It multiplies float32 about {1 / rate:.0f} times as fast. In float64, {found.cost}, "
+            f"above all {short_name(found.sites[0]['kernel'])}.",
+            f"Convert to float32 what does not need the digits: {_ACCURACY} Otherwise ask for a "
+            "GPU that is made for float64, such as an A100, H100 or MI250.",
+        )

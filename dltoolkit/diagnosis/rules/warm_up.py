@@ -4,10 +4,10 @@ from dltoolkit.analyses.replay.changes import Without
 from dltoolkit.common.wording import count, duration, short_name
 from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.findings import Finding
-from dltoolkit.diagnosis.measured_run import MeasuredRun, Saving, main_source
-from dltoolkit.diagnosis.rules.base import MIN_SHARE, rule, with_remedy
+from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
+from dltoolkit.diagnosis.rules.base import rule, with_remedy
+from dltoolkit.diagnosis.rules.shared import start_up
 from dltoolkit.diagnosis.rules.shared.compiling import compiles_recur
-from dltoolkit.diagnosis.rules.shared.recurrence import allocations_recur, recurs
 
 MIN_ONCE_NS = 100_000_000  # Starting the profiler costs a first step tens of milliseconds.
 
@@ -23,13 +23,13 @@ WHERE role = 'warm-up' AND rank IS NOT DISTINCT FROM {}
 
 _WHAT = {
     "compile": "code is compiled",
-    "driver": "the driver loads code or sets itself up on first use",
+    "driver": "the driver or a library loads code or sets itself up on first use",
     "alloc": "the memory pool is still growing",
     "input": "the loader starts",
 }
 
 
-@rule("warm-up", "start-up", causes=("compile", "driver", "alloc"))
+@rule("warm-up", "start-up", causes=start_up.CAUSES)
 def warm_up(run: MeasuredRun) -> Iterator[Finding]:
     """The recording includes costs that a run pays only once.
 
@@ -41,10 +41,12 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
 
     Saving: slow leading steps are left out of every other figure, so they have no saving per step,
     and the evidence gives their cost as `once_ns`. Where the cost lies inside the judged time, as
-    in a recording without steps, the saving is what that time gains without it.
+    in a recording without steps, the saving is what that time gains without it. The rules on
+    precision and fusion then judge the kernels against the time that is left.
 
     When it is wrong: with one step there is no telling whether a cost comes back. Inputs whose
-    shapes keep changing pay for tuning and compiling again and again.
+    shapes keep changing pay for tuning and compiling again and again. One call of under
+    2 ms is not reported.
     """
     fix = run.advice(
         "Run a few steps before recording, e.g. schedule(wait=2, warmup=3, active=5).",
@@ -62,20 +64,9 @@ def _what(site: Row) -> str:
     return _WHAT["driver" if sets_up else site["cause"]]
 
 
-def _comes_back(run: MeasuredRun, cause: str, cost: Saving) -> bool:
-    if cause == "compile":
-        return compiles_recur(run)
-    return allocations_recur(run, cost) if cause == "alloc" else recurs(cost)
-
-
 def _inside_steady_time(run: MeasuredRun, fix: str) -> Iterator[Finding]:
-    once = []
-    for cause in ("compile", "driver", "alloc"):
-        cost = run.without(cause)
-        if cost and not _comes_back(run, cause, cost):
-            once.append(cause)
-    saving = run.without(*once)
-    if not saving or saving.share < MIN_SHARE:
+    once = start_up.paid_once(run)
+    if not (saving := run.without(*once)):
         return
     sites = run.sites(saving.rank, *once)
     top = max(sites, key=lambda site: site["longest_ns"])
@@ -83,7 +74,9 @@ def _inside_steady_time(run: MeasuredRun, fix: str) -> Iterator[Finding]:
         compiling_ns = run.cost(saving.rank, "compile")
         detail = f"Compiling takes {duration(compiling_ns)} {run.a_step}."
     else:
-        inside = f" in {short_name(top['top_op'])}" if top["top_op"] else ""
+        inside = (
+            f" in {short_name(top['top_op'])}" if top["top_op"] not in (None, top["name"]) else ""
+        )
         detail = (
             f"One {short_name(top['name'])} call{inside} holds things up for "
             f"{duration(top['longest_ns'])}: probably {_what(top)}."

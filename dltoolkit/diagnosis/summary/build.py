@@ -2,9 +2,10 @@
 
 from collections import Counter
 
+from dltoolkit.common import causes
 from dltoolkit.common.places import source_of
 from dltoolkit.db.database import Row, literal
-from dltoolkit.diagnosis import causes, rules
+from dltoolkit.diagnosis import rules
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.summary import unprofiled
 from dltoolkit.diagnosis.summary.cautions import cautions

@@ -1,20 +1,29 @@
-"""The one or two sentences that open a report."""
+"""The few sentences that open a report."""
 
-from dltoolkit.common.wording import duration, percent, short_name
-from dltoolkit.diagnosis import causes
+from dltoolkit.common import causes
+from dltoolkit.common.wording import duration, listing, percent, short_name
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source, totals
 from dltoolkit.diagnosis.rules.shared.lateness import COMMUNICATION, lateness, sees_few_ranks
-from dltoolkit.diagnosis.summary import memory
+from dltoolkit.diagnosis.rules.shared.launching import loops_on_host
+from dltoolkit.diagnosis.rules.shared.recurrence import recurs
+from dltoolkit.diagnosis.rules.shared.start_up import paid_once
+from dltoolkit.diagnosis.summary import busy, memory
 from dltoolkit.diagnosis.summary.model import Cost
 
 NOTABLE_SHARE = 0.10
 HEALTHY_SHARE = 0.75
+BUSY_SHARE = 0.40  # From here on, the verdict says what the computing is.
 SHORT_STEP_NS = 1_000_000
 LONG_WAKE_NS = 1_000_000  # A sync returns sooner than this once the device is done.
 _NOT_IDLE = ("compute", "communication", "memory", "unseen")
 _UNPRICED = ("exposed-communication",)  # It may claim no saving, and still be about time.
-_WITHOUT_RULE = ("unexplained", "python", "cpu")
+_WITHOUT_RULE = {
+    "unexplained": "",
+    "python": "code outside any operator",
+    "cpu": "operators on the CPU",
+    "driver": "slow calls to the driver",
+}
 
 
 def verdict(run: MeasuredRun, breakdown: list[Cost], findings: list[Finding]) -> str:
@@ -31,28 +40,50 @@ def verdict(run: MeasuredRun, breakdown: list[Cost], findings: list[Finding]) ->
         )
     if not breakdown:
         return "The trace has no operators or device work to judge. Its events can be queried."
-    shares = {cost.cause: cost.share for cost in breakdown}
+    aside, shares = _set_aside(run, breakdown)
+    period = "the rest" if aside else "each step" if run.has_steps else "the recording"
     late = lateness(run)
     remark = late.sentence(run) if late else memory.growth(findings)
     remark = remark or _few_ranks(run, shares, findings)
     remark = remark or _idle_waits(run, shares, findings, device)
     remark = remark or _unclaimed(run, shares) or memory.concern(findings)
     quiet = not remark and not any(f.saving_ns or f.rule in _UNPRICED for f in findings)
-    healthy = quiet and shares.get("compute", 0) >= HEALTHY_SHARE
-    period = "each step" if run.has_steps else "the recording"
-    if run.basis == "device":
-        opening = _on_device(shares, period, device, healthy)
-    else:
+    computes = quiet and shares.get("compute", 0) >= HEALTHY_SHARE
+    made_of = ""
+    if run.basis != "device":
         opening = _on_host(shares, period)
-    if healthy:
+    else:
+        opening = _on_device(run, shares, period, computes)
+        if shares.get("compute", 0) >= BUSY_SHARE:
+            made_of = busy.composition(busy.busy_time(run))
+    if computes and busy.runs_well(busy.busy_time(run)):
         remark = "The run looks healthy: to go faster, the costliest work itself must shrink."
+    elif computes:
+        remark = busy.doubt(busy.busy_time(run))
     elif quiet and all(pace["mean_ns"] <= SHORT_STEP_NS for pace in run.paces.values()):
         remark = "So little work is too short to judge under a profiler."
     elif quiet and shares.get("launch", 0) >= NOTABLE_SHARE and _profiler_explains(run):
         remark = "Allowing for the profiler's own overhead, there is little to gain there."
     elif quiet and max(shares.get(c, 0) for c in ("unseen", "other-device")) < NOTABLE_SHARE:
         remark = "No cause that a rule knows is large or frequent enough to be worth fixing."
-    return f"{opening} {remark}".strip()
+    return " ".join(filter(None, [aside, opening, made_of, remark]))
+
+
+def _set_aside(run: MeasuredRun, breakdown: list[Cost]) -> tuple[str, dict[str, float]]:
+    """A sentence on the time that the running job does not have, and the shares of the rest."""
+    shares, once = {cost.cause: cost.share for cost in breakdown}, paid_once(run)
+    parts = {
+        "one-time start-up": sum(shares.get(cause, 0) for cause in once),
+        "the profiler's own work": shares.get("profiler", 0),
+    }
+    rest = {cause: share for cause, share in shares.items() if cause not in (*once, "profiler")}
+    if sum(parts.values()) < NOTABLE_SHARE or not rest:
+        return "", shares
+    if once and rest.get("unseen", 1) < NOTABLE_SHARE:  # Loading code holds up launched work.
+        rest["queued"] = rest.get("queued", 0) + rest.pop("unseen")
+    named = [f"{percent(share)} is {what}" for what, share in parts.items() if share >= 0.01]
+    whole, left = "each step" if run.has_steps else "the recording", sum(rest.values())
+    return f"Of {whole}, {listing(named)}.", {cause: share / left for cause, share in rest.items()}
 
 
 def _profiler_explains(run: MeasuredRun) -> bool:
@@ -60,13 +91,20 @@ def _profiler_explains(run: MeasuredRun) -> bool:
     return any(row["overhead_ns"] * 5 >= run.cost(row["rank"], "launch") for row in rows)
 
 
-def _mostly(shares: dict[str, float]) -> str:
+def _mostly(run: MeasuredRun, shares: dict[str, float]) -> str:
     cause = max(shares, key=lambda name: shares[name])
     how = "mostly" if shares[cause] * 2 > sum(shares.values()) else "above all"
-    return f"{how} {causes.phrase(cause)}"
+    if cause == "launch" and loops_on_host(run, _worst_rank(run, cause)):
+        return f"{how} while tiny operators run on the CPU"
+    return f"{how} {causes.CAUSES[cause].idle}"
 
 
-def _on_device(shares: dict[str, float], period: str, device: str, healthy: bool) -> str:
+def _worst_rank(run: MeasuredRun, cause: str) -> int | None:
+    return max(run.paces, key=lambda rank: run.cost(rank, cause))
+
+
+def _on_device(run: MeasuredRun, shares: dict[str, float], period: str, computes: bool) -> str:
+    device = run.device_kind
     idle = {cause: share for cause, share in shares.items() if cause not in _NOT_IDLE}
     idle_share = sum(idle.values())
     if shares.get("unseen", 0) >= NOTABLE_SHARE:
@@ -80,8 +118,8 @@ def _on_device(shares: dict[str, float], period: str, device: str, healthy: bool
             f"The {device} computes for {percent(shares.get('compute', 0))} of {period}, and "
             f"spends {percent(shares[moving])} on {causes.label(moving, 'device')} alone."
         )
-    if idle_share >= NOTABLE_SHARE and not healthy:
-        mostly = _mostly(idle)
+    if idle_share >= NOTABLE_SHARE and not computes:
+        mostly = _mostly(run, idle)
         return f"The {device} is idle for {percent(idle_share)} of {period}, {mostly}."
     return f"The {device} is busy for {percent(1 - idle_share)} of {period}."
 
@@ -93,8 +131,8 @@ def _on_host(shares: dict[str, float], period: str) -> str:
         return f"{computing}."
     cause = max(rest, key=lambda name: rest[name])
     if not shares.get("compute"):
-        return f"The CPU spends {percent(rest[cause])} of {period} {causes.on_host(cause)}."
-    return f"{computing}, and spends {percent(rest[cause])} {causes.on_host(cause)}."
+        return f"The CPU spends {percent(rest[cause])} of {period} {causes.CAUSES[cause].on_host}."
+    return f"{computing}, and spends {percent(rest[cause])} {causes.CAUSES[cause].on_host}."
 
 
 def _few_ranks(run: MeasuredRun, shares: dict[str, float], findings: list[Finding]) -> str:
@@ -121,7 +159,7 @@ def _idle_waits(
         return ""
     if any(finding.rule == "host-sync" for finding in findings):
         return ""
-    sites = run.sites(max(run.paces, key=lambda rank: run.cost(rank, "sync")), "sync")
+    sites = run.sites(_worst_rank(run, "sync"), "sync")
     if max(site["longest_ns"] for site in sites) < LONG_WAKE_NS:
         return ""
     return (
@@ -135,7 +173,7 @@ def _unclaimed(run: MeasuredRun, shares: dict[str, float]) -> str:
     cause = max(_WITHOUT_RULE, key=lambda name: shares.get(name, 0))
     if shares.get(cause, 0) < NOTABLE_SHARE:
         return ""
-    sites = run.sites(max(run.paces, key=lambda rank: run.cost(rank, cause)), cause)
+    sites = run.sites(_worst_rank(run, cause), cause)
     share = percent(shares[cause])
     others = [value for name, value in shares.items() if name not in _NOT_IDLE]
     named_already = shares[cause] == max(others) and shares[cause] * 2 > sum(others)
@@ -145,14 +183,17 @@ def _unclaimed(run: MeasuredRun, shares: dict[str, float]) -> str:
         advice = "; `dltoolkit record` would show what ran" if can_help else ""
         what = "That comes" if named_already else f"{share} is unexplained,"
         return f"{what} in stretches of up to {longest} with no operator{advice}."
+    if cause == "driver" and not ((cost := run.without(cause)) and recurs(cost)):
+        return ""  # One slow call is no pattern.
     source = main_source(sites)
-    recorded = next(iter(totals(sites, "top_op" if cause == "cpu" else "name")), "")
+    recorded = next(iter(totals(sites, "name" if cause == "python" else "top_op")), "")
     name = short_name(recorded)
     if source and (not name or source.file in recorded):
         where = str(source)
     else:
         where = f"{name} at {source}" if source else name
+    if not where:
+        return ""
     if named_already:
         return f"The largest part is in {where}."
-    what = "operators on the CPU" if cause == "cpu" else "code outside any operator"
-    return f"{share} goes to {what}, above all {where}."
+    return f"{share} goes to {_WITHOUT_RULE[cause]}, above all {where}."

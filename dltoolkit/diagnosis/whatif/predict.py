@@ -6,7 +6,7 @@ from dataclasses import replace
 from dltoolkit.analyses.replay.changes import Change, Network, Without
 from dltoolkit.analyses.replay.replay import Replay
 from dltoolkit.analyses.replay.sample import WithheldError
-from dltoolkit.diagnosis import causes
+from dltoolkit.common import causes
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.summary.cautions import inherited_work
 from dltoolkit.diagnosis.whatif.model import PathPart, PredictedStep

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dltoolkit.analyses.replay.changes import NoWaits
+from dltoolkit.analyses.replay.changes import NoWaits, Scale
 from dltoolkit.common.wording import count, duration, listing, short_name
 from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.measured_run import MeasuredRun, Saving
@@ -12,6 +12,17 @@ _COSTS = """
 SELECT rank, round(sum(calls_per_step), 1) AS calls_per_step, sum(blocked_ns)::BIGINT AS blocked_ns,
   sum(transfer_ns)::BIGINT AS transfer_ns, sum(cost_ns)::BIGINT AS saving_ns
 FROM blocking_costs WHERE reason = '{}' GROUP BY rank""".strip()
+
+
+# The operators that the program called, and that do nothing but read a value or a tiny tensor.
+_READS = """
+SELECT o.trace_id, o.event_id, 0 AS remains
+FROM (FROM ops WHERE top_level AND name IN {}) o
+ASOF JOIN (FROM host_spans WHERE activity = {}) h
+    ON h.trace_id = o.trace_id AND h.start_ns >= o.start_ns
+WHERE h.start_ns < o.start_ns + o.dur_ns AND h.top_op = o.name"""
+_READERS = ("aten::item", "aten::is_nonzero", "aten::_local_scalar_dense", "aten::to")
+SMALL_COPY_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -26,10 +37,21 @@ class Waits:
         mine, others = (sum(s["cost_ns"] for s in sites) for sites in (self.sites, self.others))
         return NoWaits("sync", "copy") if mine >= others else NoWaits(self.sites[0]["reason"])
 
+    @property
+    def removed(self) -> tuple[Scale, ...]:
+        """Where the fix drops the operators that wait, the host's work in them goes too."""
+        larger = {site["top_op"] for site in self.sites if not is_small(site)}
+        names = sorted({site["top_op"] for site in self.sites}.intersection(_READERS) - larger)
+        select = _READS.format(literal(names), literal(self.sites[0]["reason"]))
+        return (Scale(select),) if names else ()
+
     def blocked(self, run: MeasuredRun) -> str:
         """The start of a sentence."""
         evidence = self.saving.evidence
-        calls = f"{count(evidence['calls_per_step'], 'call')} {run.a_step}"
+        # A copy and the wait for it are one call of the program's.
+        each = [(site["copies_per_step"], site["calls_per_step"]) for site in self.sites]
+        number = sum(max(copies, calls - copies) for copies, calls in each)
+        calls = f"{count(number, 'call')} {run.a_step}"
         return f"The host is blocked for {duration(evidence['blocked_ns'])} in {calls}"
 
     def remainder(self) -> str:
@@ -39,6 +61,13 @@ class Waits:
         )
         rest = list(names)[1:4]
         return f" The waits in {listing(rest)} must go too." if rest else ""
+
+
+def is_small(site: Row) -> bool:
+    """Of a row of `blocking_costs`. A copy of unknown size is not."""
+    if site["bytes_per_step"] is None:
+        return bool(site["reason"] == "sync" or not site["copies_per_step"])
+    return bool(site["bytes_per_step"] <= SMALL_COPY_BYTES * site["copies_per_step"])
 
 
 def costly_waits(run: MeasuredRun, reason: str) -> Waits | None:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dltoolkit.analyses.replay.changes import Network, Trim, Without
-from dltoolkit.common.wording import duration
+from dltoolkit.analyses.replay.changes import Change, Network, Scale, Trim, Without
+from dltoolkit.common.wording import duration, percent
 from dltoolkit.diagnosis.findings import Finding, Outlook
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.rules.base import Remedied
@@ -37,28 +37,42 @@ def replayed(
         return _plain(join(findings)), Outlook(None, error, steps, withheld=replay.doubt)
 
     is_partial = replay.is_blind or len(run.paces) < run.world_size
-    kept = join([judged for f in findings if (judged := _judged(replay, f, is_partial))])
+    warming = (f for f in findings if f.rule == "warm-up" and isinstance(f, Remedied))
+    warm = next((f.remedy for f in warming), ())
+    kept = join([judged for f in findings if (judged := _judged(replay, f, is_partial, warm))])
     remedies = [change for f in kept if isinstance(f, Remedied) for change in f.remedy]
     together_ns = replay.gain(*remedies).ns if remedies else None
     return _plain(kept), Outlook(replay.step_ns, error, steps, together_ns)
 
 
-def _judged(replay: "Replay", finding: Finding, is_partial: bool) -> Finding | None:
-    """None if its fix gains too little. It keeps its remedy only with a replayed saving."""
+def _judged(
+    replay: "Replay", finding: Finding, is_partial: bool, warm: tuple[Change, ...]
+) -> Finding | None:
+    """None if its fix gains too little. It keeps its remedy only with a replayed saving.
+
+    `warm` takes start-up out of a cold recording. Faster kernels are judged in what it leaves.
+    """
     if not isinstance(finding, Remedied):
         return finding
-    gain, own = replay.gain(*finding.remedy), finding.plain()
-    if set(gain.idle) == set(finding.remedy):  # It is too rare to be in the replayed steps.
+    warm = warm if all(isinstance(change, Scale) for change in finding.remedy) else ()
+    gain, own = replay.gain(*warm, *finding.remedy), finding.plain()
+    cold_ns = replay.gain(*warm).ns if warm else 0
+    gain_ns, step_ns = gain.ns - cold_ns, replay.step_ns - cold_ns
+    if set(gain.idle) >= set(finding.remedy):  # It is too rare to be in the replayed steps.
         return own
-    if gain.ns < max(finding.min_share * replay.step_ns, 1):
+    if gain_ns < max(finding.min_share * step_ns, 1):
         return replace(own, saving_ns=None) if own.saving_bytes else None
     if own.saving_ns is None:  # The replay only tells that it could matter.
         return own
-    detail = own.detail + _difference(replay, finding, gain.ns)
+    detail = own.detail + _difference(replay, finding, gain_ns)
+    if step_ns < CLOSE * replay.step_ns:
+        detail += (
+            f" The saving is {percent(gain_ns / max(step_ns, 1))} of the time without start-up."
+        )
     if is_partial and any(isinstance(change, Network) for change in finding.remedy):
         # Without the other ranks, waiting for them cannot be told from transfer: both are bounds.
-        return replace(own, saving_ns=min(gain.ns, own.saving_ns), detail=detail)
-    return replace(finding, saving_ns=gain.ns, saving_kind="replay", detail=detail)
+        return replace(own, saving_ns=min(gain_ns, own.saving_ns), detail=detail)
+    return replace(finding, saving_ns=gain_ns, saving_kind="replay", detail=detail)
 
 
 def _difference(replay: "Replay", finding: Remedied, gain_ns: int) -> str:

@@ -9,6 +9,7 @@ from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, Saving
 from dltoolkit.diagnosis.rules.base import MIN_SHARE, MissingEvidenceError, with_remedy
+from dltoolkit.diagnosis.rules.shared.start_up import settled_share
 from dltoolkit.store.catalog import Catalog
 
 _ANY = """SELECT EXISTS (FROM ops WHERE flops IS NOT NULL) OR EXISTS (FROM kernel_costs)"""
@@ -19,13 +20,13 @@ _SUSPECTS = """
 SELECT max(COLUMNS(* EXCLUDE (rank))) FROM (
     SELECT rank, count(model) AS rated,
         sum(per_step_ns) FILTER (dtype IN ('float64', 'complex128')) AS double_ns,
-        sum(per_step_ns) FILTER (matrix AND dtype = 'float32' AND NOT tf32 AND NOT calibrated)
-            AS single_ns,
+        sum(per_step_ns) FILTER (matrix AND dtype = 'float32' AND NOT tf32 AND NOT calibrated
+            AND floor_ns IS NOT NULL AND (peaks ->> 'float16 matrix') IS NOT NULL) AS single_ns,
         sum(per_step_ns) FILTER (best_ns > 30000 AND CASE
             WHEN matrix THEN coalesce(best_ns > if(calibrated, 6, 2.5) * floor_ns, calibrated)
             WHEN op = 'aten::_index_put_impl_' THEN true
             ELSE NOT calibrated AND best_ns > 40 * floor_ns END) AS slow_ns
-    FROM (SELECT *, op_class IN ('product', 'convolution', 'attention') AS matrix FROM op_sites)
+    FROM (SELECT *, is_contraction(op_class) AS matrix FROM op_sites)
     GROUP BY rank)"""
 
 # An XLA instruction on a device may have several kernels.
@@ -68,7 +69,7 @@ def suspects(run: MeasuredRun) -> Row:
 
 
 def matters(run: MeasuredRun, per_step_ns: int | None) -> bool:
-    return any(run.share(rank, per_step_ns or 0) >= MIN_SHARE for rank in run.paces)
+    return any(settled_share(run, rank, per_step_ns or 0) >= MIN_SHARE for rank in run.paces)
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def speedup(run: MeasuredRun, selection: str) -> Speedup | None:
         "SELECT rank, sum(per_step_ns)::BIGINT AS per_step_ns, sum(saving_ns)::BIGINT AS saving_ns "
         f"FROM {selection} GROUP BY rank"
     )
-    if not saving or saving.share < MIN_SHARE:
+    if not saving or settled_share(run, saving.rank, saving.ns) < MIN_SHARE:
         return None
     sites = run.catalog.rows(
         f"FROM {selection} AND rank IS NOT DISTINCT FROM {literal(saving.rank)} "
@@ -104,5 +105,6 @@ def describe(site: Row) -> str:
         shapes = ["×".join(map(str, shape)) for shape in json.loads(site["input_dims"]) if shape]
     except (TypeError, ValueError):
         shapes = []
-    shapes = [shape for shape in shapes if "×" in shape] or shapes
+    vectors = ["one element" if size == "1" else f"{size} elements" for size in shapes[:1]]
+    shapes = [shape for shape in shapes if "×" in shape] or vectors
     return " on ".join(filter(None, [short_name(site["op"]), " and ".join(shapes[:2])]))

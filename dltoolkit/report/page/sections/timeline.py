@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dltoolkit.common.causes import label
 from dltoolkit.common.wording import count, duration
 from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis import rules
-from dltoolkit.diagnosis.causes import label
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.report.page import causes, palette
 from dltoolkit.report.page.blocks import blocks_chart
