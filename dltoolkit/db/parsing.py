@@ -12,13 +12,22 @@ from dltoolkit.db.database import Connection, literal, scalar
 # Among the names of SQL that lists what the database holds.
 LISTING = {"show", "information_schema", "duckdb_tables", "duckdb_views", "duckdb_columns"}
 
+_MAX_KEPT, _MAX_KEPT_LENGTH = 1000, 10_000
+_kept: dict[str, frozenset[str]] = {}  # A batch asks the same of every run.
 
-def names_in(db: Connection, sql: str) -> set[str]:
+
+def names_in(db: Connection, sql: str) -> frozenset[str]:
     """In lower case. Columns, aliases, comments and the SQL's own WITH clauses are not names."""
-    tree = json.loads(scalar(db, f"SELECT json_serialize_sql({literal(sql)}, skip_empty := true)"))
-    if not tree["error"]:
-        return set(_names(db, tree, frozenset(), in_arguments=False))
-    return set() if tree["error_type"] == "parser" else set(_tokens(sql))
+    if sql in _kept:
+        return _kept[sql]
+    brief = "skip_empty := true, skip_null := true, skip_default := true"
+    tree = json.loads(scalar(db, f"SELECT json_serialize_sql({literal(sql)}, {brief})"))
+    if tree["error"]:
+        return frozenset(() if tree["error_type"] == "parser" else _tokens(sql))
+    names = frozenset(_names(db, tree, frozenset(), in_arguments=False))
+    if len(_kept) < _MAX_KEPT and len(sql) < _MAX_KEPT_LENGTH:
+        _kept[sql] = names
+    return names
 
 
 def _names(db: Connection, node: Any, own: frozenset[str], in_arguments: bool) -> Iterator[str]:

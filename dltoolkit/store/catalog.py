@@ -59,7 +59,6 @@ class Catalog:
         self._added = {query.view: query for query in added}
         ours = {*TABLES, *FLEET_TABLES, *library.paths()}
         self._undefined = {*ours, *analyses, *self._added}
-        self._parsed: dict[str, set[str]] = {}
         self._spill = tempfile.TemporaryDirectory(prefix="dltoolkit-")
         self._resources = Resources()
         self.db = database.connect(self._resources, Path(self._spill.name))
@@ -137,11 +136,9 @@ class Catalog:
             named = self._names_in(sql)
             self._define(self._undefined if named & parsing.LISTING else named)
 
-    def _names_in(self, sql: str) -> set[str]:
-        if sql not in self._parsed:
-            with self._shared_db.turn() as db:
-                self._parsed[sql] = parsing.names_in(db, sql)
-        return self._parsed[sql]
+    def _names_in(self, sql: str) -> frozenset[str]:
+        with self._shared_db.turn() as db:
+            return parsing.names_in(db, sql)
 
     def _define(self, names: Iterable[str]) -> None:
         for name in sorted(self._undefined.intersection(names)):
@@ -186,7 +183,8 @@ class Catalog:
                 database.load_table(db, f"_{name}", made)
                 select = database.conform(db, f"FROM _{name}", analysis.types)
             db.execute(f'CREATE OR REPLACE TABLE "{name}" AS {select}')
-            db.execute(f"DROP TABLE IF EXISTS _{name}; DROP VIEW IF EXISTS _{name}_stream")
+            if not isinstance(made, list | str):
+                db.execute(f"DROP TABLE _{name}; DROP VIEW _{name}_stream")
 
     @contextlib.contextmanager
     def running(self, query: Query, select: str) -> Iterator[None]:
