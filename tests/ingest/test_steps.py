@@ -27,8 +27,8 @@ def model(sim, layers=4):
     call(sim, "layer_norm linear")
 
 
-def backward(sim):
-    for number in range(5):
+def backward(sim, nodes=5):
+    for number in range(nodes):
         with sim.backward("MmBackward0", number):
             call(sim, "mm")
 
@@ -110,10 +110,19 @@ def annotated_and_unlike(sim, turn):
 
 
 def two_adams(sim, turn):
-    for layers in (1, 3):
-        model(sim, layers)
+    for nodes in (9, 10):
+        model(sim)
         call(sim, "abs " * (turn % 3))
+        backward(sim, nodes)
         update(sim)
+
+
+def validates_now_and_then(sim, turn):
+    model(sim, 1)
+    backward(sim)
+    update(sim)
+    for _ in range(2 * (turn % 3 == 0)):
+        model(sim, 1)
 
 
 def five_critics(sim, turn):
@@ -160,7 +169,8 @@ def played(path, body, turns, gpu_only=False):
         (graph, 6, "graph"),
         (compiled, 3, "compiled"),
         (annotated_and_unlike, 4, "annotation"),
-        (two_adams, 5, "optimizer"),
+        (two_adams, 2, "optimizer"),
+        (validates_now_and_then, 9, "optimizer"),
         (five_critics, 3, "optimizer"),
         (twins_after_a_fetch, 3, "optimizer"),
         (accumulation, 3, "optimizer"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from dltoolkit.db.arrays import Flags, Ints, take
 from dltoolkit.ingest.link.dictionary import Dictionary
-from dltoolkit.ingest.link.intervals import running_at
+from dltoolkit.ingest.link.intervals import pack, running_at
 from dltoolkit.ingest.link.loop import Loop, Turns, of_backward, of_loop
 from dltoolkit.ingest.link.repeats import period
 from dltoolkit.ingest.link.slices import Slices
@@ -16,7 +16,7 @@ from dltoolkit.ingest.link.threads import MAIN, Census
 from dltoolkit.ingest.stage import Options, Stage
 
 MAX_ANCHORS_PER_STEP = 12
-SAME_SIZE_RATIO = 1.25
+FEW_ANCHORS = 4
 FILLED_SHARE = 0.9
 MAX_SUGGESTED = 8
 
@@ -134,15 +134,20 @@ def _outermost(slices: Slices, rows: Ints) -> Ints:
 
 
 def _per_step(slices: Slices, rows: Ints, anchors: Ints) -> int:
-    """How many optimizers or loaders a step uses: the period of their names and of the work
-    between them. The first few are left aside, since they also create the optimizer's state."""
-    label, sizes = slices.label[anchors], np.diff(np.searchsorted(rows, anchors))
-    for each in range(1, min(MAX_ANCHORS_PER_STEP, len(anchors) // 2) + 1):
-        settled = sizes[min(each, max(len(sizes) - each - 1, 0)) :]
-        low, high = np.sort([settled[each:], settled[:-each]], axis=0)
-        if (label[each:] == label[:-each]).all() and (high <= SAME_SIZE_RATIO * low).all():
-            return each
-    return min(period(label), MAX_ANCHORS_PER_STEP) or 1
+    """How many optimizers or loaders a step uses, by the period of their names and of the backward
+    passes between them. Validation has none, so it is not taken for part of a longer step."""
+    mine = slices.rank == slices.rank[anchors[0]]
+    nodes_ns = np.sort(slices.start_ns[of_backward(slices.labels).take(slices.label) & mine])
+    label = slices.label[anchors]
+    if len(nodes_ns):
+        nodes = np.diff(np.searchsorted(nodes_ns, slices.start_ns[anchors]), prepend=0)
+        pattern, most = pack(label, nodes), MAX_ANCHORS_PER_STEP
+    else:
+        pattern, most = pack(label, np.diff(np.searchsorted(rows, anchors), prepend=0)), FEW_ANCHORS
+    # The first few also set things up.
+    periods = (period(pattern[skipped:]) for skipped in (0, 1, len(pattern) // 3))
+    each = next((each for each in periods if 0 < each <= most), 0) or period(label)
+    return each if 0 < each <= MAX_ANCHORS_PER_STEP else 1
 
 
 def _between(updates: Ints, fetches: Ints) -> int:
