@@ -15,13 +15,13 @@ GUESSED_SHARE = 0.25
 # Without shapes, a kernel's name tells its number type, and whether it multiplies matrices.
 _WORK = f"""
 SELECT e.trace_id, e.event_id, e.dur_ns, direction IN ('HtoD', 'DtoH') AS crosses, c.flops, c.bytes,
-    coalesce(c.op_class IN {literal(MATRIX)}, regexp_matches(e.name, '(?i)gemm|^Cijk|^nvjet|flash'))
-        AND e.kind = 'kernel' AS matrix,
+    coalesce(c.op_class IN {literal(MATRIX)}, n.is_arithmetic, false) AND e.kind = 'kernel' AS matrix,
     coalesce(c.dtype, CASE WHEN regexp_matches(e.name, '(?i)bf16|bfloat|_BBS_|^nvjet_t') THEN 'bfloat16'
         WHEN regexp_matches(e.name, '(?i)fp?16|half|hgemm|_HHS_|_h\\d+gemm') THEN 'float16'
         WHEN regexp_matches(e.name, '(?i)fp?64|dgemm|_d884') THEN 'float64' ELSE 'float32' END) AS dtype,
     coalesce(c.tf32, false) AS tf32, coalesce(c.op_class = 'convolution', false) AS convolves
 FROM device_events e
+LEFT JOIN work_kinds n ON n.kernel = e.name AND n.op IS NOT DISTINCT FROM e.op
 LEFT JOIN ops o ON o.trace_id = e.trace_id AND o.event_id = e.op_id
 LEFT JOIN kernel_costs k ON k.trace_id = e.trace_id AND k.event_id = e.event_id
 LEFT JOIN op_costs c ON c.trace_id = e.trace_id AND c.event_id = coalesce(k.cost_id, o.cost_id)
