@@ -46,7 +46,8 @@ class Holdings:
         with contextlib.suppress(StoreError):
             if same := self.runs.get(plan.run_id):
                 # `rederive` reads loose files again by itself, but no member of an archive.
-                settled = is_unchanged(same, plan) and (same.is_fresh or not plan.unpacked)
+                read_again = plan.unpacked and not same.is_fresh and same.manifest.paths
+                settled = is_unchanged(same, plan) and not read_again
                 return Outcome(same.run_id, False, []) if settled else None
         wanted = {file.fingerprint for file in plan.inputs}
         for run in self._sharing([plan.inputs[0].fingerprint]):

@@ -7,7 +7,9 @@ are compared, rather than their files, since a file may also have been compresse
 import os
 from dataclasses import dataclass
 
-from dltoolkit.common.errors import StoreError
+import duckdb
+
+from dltoolkit.common.errors import StoreError, reason
 from dltoolkit.db import database
 from dltoolkit.db.database import Row
 from dltoolkit.store import tables
@@ -38,8 +40,8 @@ def compare(old: StoredRun, new: StoredRun) -> Difference:
         return Difference([], True)
     try:
         stored = _describe(old)
-    except StoreError as error:
-        return Difference([f"the two cannot be compared, because {error}".rstrip(".")], True)
+    except (StoreError, duckdb.Error) as error:
+        return Difference([f"the stored run cannot be compared ({reason(error)})"], True)
     found, lost = _describe(new), []
     others = {trace["trace_id"] for trace in found}
     for trace in stored:

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from dltoolkit.analyses import all_analyses
 from dltoolkit.batch.jobs import job_id_in
-from dltoolkit.db.database import Row
+from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.summary.build import summarize
 from dltoolkit.diagnosis.summary.model import Summary
 from dltoolkit.diagnosis.summary.table import finding_rows
 from dltoolkit.ingest.discover import digest
+from dltoolkit.models.operators import PRODUCT_WRAPPERS, PRODUCTS, aten
 from dltoolkit.store import checksums, stamps
 from dltoolkit.store.catalog import Catalog
 from dltoolkit.store.runs import StoredRun
@@ -60,13 +61,12 @@ ORDER BY total_ns DESC, 2"""
 
 # A model's products, with their shapes and their number in a step. The small operators around them
 # are left out, since those are what a change that slows a program tends to add.
-_PROGRAM = """
+_OTHERS = ("einsum", "convolution", "scaled_dot_product_attention", "embedding")
+_PROGRAM = f"""
 WITH one AS (FROM windows WHERE role = 'steady' ORDER BY rank, start_ns LIMIT 1)
 SELECT o.name, input_dims, count(*) AS calls
-FROM ops o JOIN one w ON w.trace_id = o.trace_id AND w.rank IS NOT DISTINCT FROM o.rank
-    AND w.step IS NOT DISTINCT FROM o.step
-WHERE regexp_matches(o.name,
-    '^aten::(linear|matmul|mm|bmm|addmm|einsum|convolution|scaled_dot_product_attention|embedding)$')
+FROM ops o JOIN one w ON same_rank(w, o) AND w.step IS NOT DISTINCT FROM o.step
+WHERE o.name IN {literal(aten(PRODUCTS, PRODUCT_WRAPPERS, _OTHERS))}
 GROUP BY ALL ORDER BY ALL"""
 
 

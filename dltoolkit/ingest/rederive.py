@@ -16,8 +16,9 @@ from pathlib import Path
 
 import duckdb
 import msgspec
+import pyarrow as pa
 
-from dltoolkit.common.errors import TraceError
+from dltoolkit.common.errors import StoreError, TraceError, reason
 from dltoolkit.common.resources import Resources
 from dltoolkit.db import database
 from dltoolkit.db.database import Connection, Row, read_parquet
@@ -48,6 +49,15 @@ _KEYS = (
 
 def rederive(run: StoredRun, folder: Path) -> None:
     """Write the run anew into the empty `folder`. A damaged run needs its files for that."""
+    try:
+        write_manifest(folder, _derive(run, folder))
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
+    except (duckdb.Error, pa.ArrowException) as error:  # Format 1 has no checksums to tell sooner.
+        raise StoreError(f"{run.folder}: cannot be derived again: {reason(error)}.") from error
+
+
+def _derive(run: StoredRun, folder: Path) -> Manifest:
     manifest, whole = run.manifest, run.is_whole()
     with database.temporary() as db:
         traces = {row["trace_id"]: row for row in database.rows(db, tables.select([run], "traces"))}
@@ -60,7 +70,7 @@ def rederive(run: StoredRun, folder: Path) -> None:
             run.files(table)  # Names a damaged file, which must not get a new checksum.
         relink = _from_events if alone else _add_what_is_new
         made = _attempt(partial(relink, run, traces), folder) or _keep(run, folder, None)
-    write_manifest(folder, made)
+    return made
 
 
 def _attempt(make: Callable[[Path], Manifest | None], folder: Path) -> Manifest | None:

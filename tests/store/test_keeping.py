@@ -157,7 +157,8 @@ def test_a_damaged_run_is_mended_from_its_files_and_gets_no_new_checksum(tmp_pat
     rewrite_unnoticed(path, b"aten::mm", b"aten::nn")
     hidden = trace.rename(tmp_path / "elsewhere")
     monkeypatch.setattr("dltoolkit.store.stamps.tables", lambda: "of a later linker")
-    with pytest.raises(dltoolkit.StoreError, match=r"ops\.parquet: is damaged"):
+    damaged = r"ops\.parquet: is damaged"
+    with pytest.warns(match=damaged), pytest.raises(dltoolkit.StoreError, match=damaged):
         select(store, "FROM ops")
     hidden.rename(trace)
     assert dltoolkit.batch_into(store, retry=True).failures == []

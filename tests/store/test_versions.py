@@ -11,7 +11,7 @@ import sys
 import duckdb
 import polars as pl
 import pytest
-from batch_support import Inline, job, tiny
+from batch_support import Inline, tiny
 from support import ROOT, select
 
 import dltoolkit
@@ -110,6 +110,11 @@ def test_a_migration_that_stops_at_any_rename_loses_nothing(tmp_path, monkeypatc
         pass
 
     events = plain(STORES / "1", "events", FACTS["events"], "*1001*")
+    with dltoolkit.open(done := copy(1, tmp_path, "1001")):  # Its result serves every attempt.
+        (made,) = done.glob("runs/*")
+    monkeypatch.setattr(
+        rederive, "rederive", lambda _, folder: shutil.copytree(made, folder, dirs_exist_ok=True)
+    )
     for last in itertools.count(1):
         store, renames = copy(1, tmp_path / str(last), "1001"), itertools.count(1)
 
@@ -136,7 +141,7 @@ def test_a_migration_that_stops_at_any_rename_loses_nothing(tmp_path, monkeypatc
 
 def test_a_read_only_store_opens_up_to_date_and_is_left_alone(tmp_path, monkeypatch):
     store = copy(1, tmp_path, "1001")
-    before = snapshot(store)
+    before, events = snapshot(store), plain(store, "events")
     for path in (store, *store.rglob("*")):
         path.chmod(path.stat().st_mode & 0o555)
     (tmp_path / "file").touch()
@@ -144,7 +149,7 @@ def test_a_read_only_store_opens_up_to_date_and_is_left_alone(tmp_path, monkeypa
         monkeypatch.setenv("DLTOOLKIT_CACHE_DIR", str(tmp_path / cache))
         with dltoolkit.open(store) as run:
             assert run._catalog.runs[0].manifest.derived_by == stamps.tables()
-            assert run.sql("SELECT job_id, user FROM runs").rows() == [("1001", "user1")]
+            assert run.sql("SELECT count(*) FROM events").item() == len(events)
     assert snapshot(store) == before
 
 
@@ -191,20 +196,21 @@ def test_a_run_whose_side_files_are_gone_keeps_its_values_and_gains_new_columns(
 
 def test_a_changed_rule_reaches_the_fleet_tables(tmp_path, monkeypatch):
     monkeypatch.setattr(engines, "choose", lambda *_: Inline())
+    monkeypatch.setattr(summary, "make", lambda run: {"findings": [{"rule": "old"}]})
     for name in "ab":
-        job(tmp_path / f"in/{name}/trace.json", load_ms=10)
+        tiny(tmp_path / f"in/{name}/trace.json")
     dltoolkit.batch_into(tmp_path / "in", store := tmp_path / "store")
     shutil.rmtree(tmp_path / "in")
-    count = "SELECT count(*) FROM findings WHERE rule = 'input-stall'"
-    monkeypatch.setattr(summary, "finding_rows", lambda report: [])
-    assert select(store, count) == [(2,)]
+    monkeypatch.setattr(summary, "make", lambda run: {"findings": [{"rule": "new"}]})
+    assert select(store, "SELECT rule FROM findings") == [("old",)] * 2
     change(monkeypatch, "findings")
-    assert select(store, count) == [(0,)]
+    assert select(store, "SELECT rule FROM findings") == [("new",)] * 2
 
 
 def test_a_large_store_opens_as_it_is_until_a_batch_brings_it_up_to_date(tmp_path, monkeypatch):
     monkeypatch.setattr(engines, "choose", lambda *_: Inline())
     monkeypatch.setattr(updating, "MAX_UPDATED", 1)
+    monkeypatch.setattr(summary, "make", lambda run: {})
     store = copy(1, tmp_path, "synthetic")
     for path in store.glob("runs/*1001*/*/ops.parquet"):
         pl.read_parquet(path).drop("self_ns").write_parquet(path)
@@ -212,12 +218,14 @@ def test_a_large_store_opens_as_it_is_until_a_batch_brings_it_up_to_date(tmp_pat
     with pytest.warns(UserWarning, match="dltoolkit batch"), dltoolkit.open(store) as fleet:
         assert not any("manifest" in vars(run) for run in fleet._catalog.runs)
         assert fleet.sql("SELECT job_id FROM runs ORDER BY 1").rows() == [("1001",), ("1005",)]
-        calls, known = fleet.sql(query).row(0)
-    assert 0 < known < calls
-    assert snapshot(store) == before
+        assert snapshot(store) == before
+        calls, known = fleet.sql(query).row(0)  # Only the run that lacks the column is updated.
+    assert 0 < known == calls
+    assert [run.is_outdated for run in layout.read_runs(store)] == [False, True]
     result = dltoolkit.batch_into(store)
     assert (result.added, result.unchanged, result.failures) == (0, 2, [])
     assert layout.is_current(store)
+    assert not any(run.is_outdated for run in layout.read_runs(store))
     assert select(store, query) == [(calls, calls)]
     assert select(store, "SELECT count(*) FROM failures") == [(1,)]
 
