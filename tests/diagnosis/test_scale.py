@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -91,9 +92,11 @@ def test_one_thread_hands_no_work_to_another(tmp_path, monkeypatch):
     assert select(launches(tmp_path / "trace.json", 3), "SELECT count(*) FROM kernels") == [(3,)]
 
 
-def test_the_report_says_how_much_algebra_was_not_searched(monkeypatch):
+def test_the_report_says_how_much_algebra_was_not_searched(tmp_path, monkeypatch):
+    store = shutil.copytree(ROOT / "tests/stores/1", tmp_path / "store")
+
     def unsearched():
-        with dltoolkit.open(ROOT / "tests/stores/1", run="1002") as run:
+        with dltoolkit.open(store, run="1002") as run:
             text = " ".join(run.analyze().warnings)
         return [int(number) for number in re.findall(r"not in the (\d+) after those", text)]
 

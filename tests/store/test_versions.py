@@ -1,12 +1,14 @@
 """Stores of every format open whole, and what is derived follows the code."""
 
 import contextlib
+import hashlib
 import itertools
 import json
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -74,6 +76,13 @@ def reads(monkeypatch):
         rederive, "ingest_trace", lambda file, *rest: found.append(file.path) or read(file, *rest)
     )
     return found
+
+
+def test_the_store_of_format_1_is_as_it_was_released():
+    """Opening a store updates it, so a test must open a copy."""
+    files = sorted((str(path) for path in (STORES / "1").rglob("*") if path.is_file()))
+    digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()
+    assert digest.startswith("847695bf8dca3b39")
 
 
 @pytest.mark.parametrize("version", VERSIONS)
