@@ -42,6 +42,7 @@ def test_samples(name, tmp_path, monkeypatch):
     "name",
     [
         "science/particle_transformer_batch2.json.gz",
+        "../gpu_runs/blocks_eager.json.gz",
         "pairs/qwen_h100.json.gz",
         "amd/mi300_resnet_checkpoint.json.gz",
         "perfetto/torch_training_loop_monitor.pftrace",

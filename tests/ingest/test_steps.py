@@ -2,11 +2,15 @@
 
 import json
 
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from simulator import Simulator
 from support import MS, ROOT, US, analyze, select
 
 import dltoolkit
+from dltoolkit.ingest.link.repeats import Sequence, paused_every
 
 STEPS = "SELECT count(*), min(origin) FROM steps"
 STEADY = "SELECT median(dur_ns), avg(dur_ns), min(clock) FROM windows WHERE role = 'steady'"
@@ -178,6 +182,21 @@ def played(path, body, turns, gpu_only=False):
 )
 def test_a_step_is_a_turn_of_the_outermost_loop(tmp_path, body, turns, origin):
     assert select(played(tmp_path, body, turns), STEPS) == [(turns, origin)]
+
+
+@settings(max_examples=200)
+@given(st.lists(st.integers(0, 3), min_size=4, max_size=30), st.integers(2, 9), st.integers(0, 3))
+def test_any_block_is_found_however_often_it_repeats(block, turns, set_up):
+    """Parts of a block that hold the same values, in whatever order, are turns too."""
+    values = np.array([*range(4, 4 + set_up), *block * turns])
+    starts = set(range(set_up, len(values) + 1, len(block)))
+    repeats = Sequence(values, np.zeros(8, bool)).repeats()
+    assert any(starts <= set(repeat.edges.tolist()) for repeat in repeats)
+
+
+def test_pauses_that_vary_by_chance_seldom_show_an_outer_loop():
+    pauses = np.random.default_rng(0).lognormal(8, 0.3, (500, 24)).astype(int)
+    assert np.mean([paused_every(each) > 1 for each in pauses]) < 0.02
 
 
 def test_without_operators_the_kernels_tell_the_turns(tmp_path):

@@ -4,6 +4,7 @@ The layers of a model repeat as well, and so do the elements of a loop over a te
 them from steps is in the dialect's `clue` for each call.
 """
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -77,16 +78,16 @@ class Loop:
 
     def infer(self) -> Turns | None:
         chosen = None
-        for repeat in filter(self._is_step, self._sequence.repeats()):
+        repeats, again = itertools.tee(self._sequence.repeats())
+        for repeat in filter(self._is_step, repeats):
             if chosen is None or self._hides(chosen, repeat):
                 chosen = repeat
             if chosen.exact and not self._adds(chosen, "readback").any():
                 break
-        if chosen is None:
-            chosen = next(filter(self._is_step, map(self._widened, self._sequence.repeats())), None)
-        if chosen is None:
+        # Turns that are too small to be steps may still add up to some.
+        widened = map(self._widened, [chosen] if chosen else again)
+        if (chosen := next(filter(self._is_step, widened), chosen)) is None:
             return None
-        chosen = self._widened(chosen)
         return Turns(self._origin(chosen), self._edges_ns(chosen))
 
     def counted(self, turns: int) -> Turns | None:
@@ -95,7 +96,8 @@ class Loop:
             return Turns("named", np.array([self._start_ns[0], self._end_ns.max()]))
         for repeat in self._sequence.repeats():
             if len(repeat) % turns == 0:
-                return Turns("named", self._edges_ns(repeat.grouped(len(repeat) // turns), True))
+                grouped = repeat.grouped(len(repeat) // turns)
+                return Turns("named", self._edges_ns(grouped, every_turn=True))
         return None
 
     def last_end_ns(self, starts_ns: Ints) -> int:
@@ -160,9 +162,9 @@ class Loop:
         )
 
     def _is_step(self, repeat: Repeat) -> bool:
-        if self._is_layer(repeat) or self._leaves_work_behind(repeat):
+        share, edges_ns = MIN_COVERED_SHARE, self._edges_ns(repeat, every_turn=True)
+        if len(edges_ns) < 3 or self._is_layer(repeat) or self._is_far_ahead(repeat, edges_ns):
             return False
-        share, edges_ns = MIN_COVERED_SHARE, self._edges_ns(repeat, True)
         calls = np.diff(self._calls_before[repeat.edges])
         if np.median(calls) < FEW_CALLS and not self._is_whole_model(repeat):
             if not self._is_long(repeat, edges_ns) or self._shape_period(repeat) != 1:
@@ -200,12 +202,11 @@ class Loop:
         outside = (places < edges[0]) | (places >= edges[-1])
         return bool((outside | (repeat.typical[values[places]] == 0)).any())
 
-    def _leaves_work_behind(self, repeat: Repeat) -> bool:
+    def _is_far_ahead(self, repeat: Repeat, edges_ns: Ints) -> bool:
         """The host was far ahead at the end, and nothing says which turn its work is for."""
         test = self._slices.labels.test
         if test("call", "launch").any() or (test("kind", "op") & test("op")).any():
             return False
-        edges_ns = self._edges_ns(repeat, True)
         waits = self._test("call", "sync")[self._sequence.values[repeat.edges[-1] :]].any()
         late = self._end_ns.max() - edges_ns[-1] > edges_ns[-1] - edges_ns[-2]
         unlinked = test("kind", "kernel").any() and not self._count(repeat, "call", "sync")
@@ -259,7 +260,7 @@ class Loop:
     def _pauses_ns(self, repeat: Repeat) -> Ints:
         return np.append(0, self._start_ns[repeat.edges[1:-1]] - self._ends_ns(repeat)[:-1])
 
-    def _edges_ns(self, repeat: Repeat, every_turn: bool = False) -> Ints:
+    def _edges_ns(self, repeat: Repeat, *, every_turn: bool = False) -> Ints:
         """A turn starts when the one before it ends. The first has what it had to compile."""
         ends, s = self._ends_ns(repeat), self._slices
         compiles = s.start_ns[self._compiles]

@@ -89,7 +89,8 @@ class Sequence:
         pieces = np.diff(self._sums[places])
         ends = self._sums[-1:] - self._sums[places[-1]] + self._sums[places[0]]
         settled = pieces[len(pieces) // 3 :]
-        return period(np.append(pieces, ends)) or period(pieces) or period(settled) or 1
+        found = period(np.append(pieces, ends)) or period(pieces) or period(settled)
+        return found or len(places) // 2  # Two turns are too few to show a pattern.
 
     def _turns(self, places: Ints, shift: int, elastic: bool) -> Repeat | None:
         starts = np.unique(np.maximum(places - shift, 0))
@@ -108,8 +109,10 @@ class Sequence:
         contents = np.diff(self._sums[edges])
         if len(alike) < 2 or alike.mean() < ALIKE_TURNS_SHARE:
             return None
-        if len(alike) == 2 and contents[0] != contents[1]:
-            return None
+        if len(alike) == 2:
+            halves = self.values[edges[0] : edges[1]], self.values[edges[1] : edges[2]]
+            if not np.array_equal(*(half[self._counted[half]] for half in halves)):
+                return None
         return Repeat(edges, typical, bool((contents[1:] == contents[-1]).all()))
 
     def _compare(self, edges: Ints, elastic: bool) -> tuple[Flags, Flags, Ints]:

@@ -48,7 +48,8 @@ def find_steps(slices: Slices, census: Census, roles: Ints, stage: Stage) -> Ste
     for track in np.flatnonzero(roles == MAIN).tolist():
         if ranks[track] in steps or (not told and census.is_one_of_several(track)):
             continue
-        if turns := _told(slices, track, stage) if told else _inferred(slices, track):
+        turns = _told(slices, track, stage) if told else _inferred(slices, track)
+        if turns and len(turns.edges_ns) > 1:
             edges, numbers = turns.edges_ns, np.arange(len(turns.edges_ns) - 1)
             steps[int(ranks[track])] = RankSteps(turns.origin, numbers, edges[:-1], edges[1:])
     if told and not steps:
