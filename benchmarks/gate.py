@@ -19,7 +19,8 @@ PROGRAMS = ("transformer.py", "cnn.py", "pinn.py", "tiny_ops.py", "dataloader_st
 
 
 def record(program: str, folder: Path) -> Path:
-    command = [sys.executable, "-m", "dltoolkit", "record", "-o", folder, WORKLOADS / program]
+    script = str(WORKLOADS / program)
+    command = [sys.executable, "-m", "dltoolkit", "record", "-o", str(folder), script]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(f"{program} could not be recorded:\n{done.stderr}")

@@ -110,8 +110,8 @@ class Sequence:
         if len(alike) < 2 or alike.mean() < ALIKE_TURNS_SHARE:
             return None
         if len(alike) == 2:
-            halves = self.values[edges[0] : edges[1]], self.values[edges[1] : edges[2]]
-            if not np.array_equal(*(half[self._counted[half]] for half in halves)):
+            one, other = self.values[edges[0] : edges[1]], self.values[edges[1] : edges[2]]
+            if not np.array_equal(one[self._counted[one]], other[self._counted[other]]):
                 return None
         return Repeat(edges, typical, bool((contents[1:] == contents[-1]).all()))
 

@@ -131,7 +131,7 @@ def _inferred(slices: Slices, track: int) -> Turns | None:
 def _outermost(slices: Slices, rows: Ints) -> Ints:
     """Wrappers nest their markers, and functions call themselves."""
     reach = np.maximum.accumulate(slices.end_ns[rows])
-    return rows[np.append(True, slices.start_ns[rows][1:] >= reach[:-1])[: len(rows)]]
+    return np.append(rows[:1], rows[1:][slices.start_ns[rows[1:]] >= reach[:-1]])
 
 
 def _per_step(slices: Slices, rows: Ints, anchors: Ints) -> int:
