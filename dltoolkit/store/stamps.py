@@ -13,7 +13,7 @@ from pathlib import Path
 from dltoolkit.common import plugins
 from dltoolkit.store import library
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = str(Path(__file__).parents[1])
 
 # Whatever else is in `ingest/` counts as a reader, so that a new format needs no entry here.
 _LINKER = ("ingest/dialects", "ingest/link", "ingest/enrich")
@@ -53,8 +53,8 @@ def _own_findings() -> str:
 def _files(*names: str, without: tuple[str, ...] = ()) -> Iterator[str]:
     """The source and data files of these modules and packages, in a fixed order."""
     for name in names:
-        path, last = f"{_PACKAGE}/{name}", name.rpartition("/")[2]
-        if name in without or last.startswith((".", "__pycache__")):
+        path = f"{_PACKAGE}/{name}"
+        if name in without or "/." in name or name.endswith("__pycache__"):
             continue
         if name.endswith((".py", ".tsv", ".txt")):
             yield path
@@ -66,5 +66,5 @@ def _digest(paths: Iterable[str | Path], start: str = "") -> str:
     digest = hashlib.sha256(start.encode())
     for path in paths:
         with open(path, "rb", buffering=0) as file:
-            digest.update(file.read().replace(b"\r\n", b"\n"))  # As Git may write it on Windows.
+            digest.update(file.read().replace(b"\r", b""))  # Git may add those on Windows.
     return digest.hexdigest()[:16]

@@ -80,7 +80,7 @@ def reads(monkeypatch):
 
 def test_the_store_of_format_1_is_as_it_was_released():
     """Opening a store updates it, so a test must open a copy."""
-    files = sorted((str(path) for path in (STORES / "1").rglob("*") if path.is_file()))
+    files = sorted(str(path) for path in (STORES / "1").rglob("*") if path.is_file())
     digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()
     assert digest.startswith("847695bf8dca3b39")
 
