@@ -19,7 +19,10 @@ def main() -> None:
         if (stream := getattr(sys, name)) is None:  # Closed, as by `>&-`.
             setattr(sys, name, open(os.devnull, "w", errors="replace"))  # noqa: SIM115
         elif isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            # The bare C locale of a batch job says ASCII, which would lose the names in a result.
+            stream.reconfigure(
+                encoding="utf-8" if stream.encoding == "ascii" else None, errors="replace"
+            )
     try:
         app(prog_name="dltoolkit")
     except DLToolkitError as error:

@@ -12,7 +12,7 @@ import zipfile
 
 import pytest
 from batch_support import Inline, tiny
-from support import select
+from support import cli, event, select, write_trace
 
 import dltoolkit
 from dltoolkit.batch import engines, summary
@@ -147,6 +147,15 @@ def test_text_in_any_encoding_of_json_becomes_utf8(tmp_path, encoding):
     (path := tmp_path / "t.json").write_text(text := '[{"name": "Größe 🙂"}]', encoding=encoding)
     with source.open_source(path) as opened:
         assert opened.read(100) == text.encode()
+
+
+def test_a_wall_time_with_a_point_is_exact_and_the_c_locale_keeps_names(tmp_path):
+    path = write_trace(tmp_path / "t.json", [event("cpu_op", "Größe", 1, 5)], baseTimeNanoseconds=7)
+    path.write_text(path.read_text().replace(": 7,", ": 1700000000000000001.0,"))
+    bare = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    query = "SELECT name, base_ns FROM ops, traces"
+    done = cli("sql", path, query, "--format", "csv", env=bare, encoding="utf-8")
+    assert done.stdout.split() == ["name,base_ns", "Größe,1700000000000000001"]
 
 
 def test_exports_and_reports_in_a_runs_folder_change_nothing(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -130,7 +131,9 @@ def _member(key: re.Match[bytes], offset: int, keys: dict[str, Any], ledger: Led
         name = msgspec.json.decode(as_utf8(key[1]))
         if name == "traceEvents":
             return 0
-        keys[name] = msgspec.json.decode(as_utf8(value.text))
+        keys[name] = msgspec.json.decode(text := as_utf8(value.text))
+        if isinstance(keys[name], float) and 1 << 53 < keys[name] < 1 << 64:
+            keys[name] = int(Decimal(text.decode()))  # A wall time, written with a point.
     except (msgspec.DecodeError, RecursionError):
         return 0
     return value.length
