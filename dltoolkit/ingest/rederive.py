@@ -8,6 +8,7 @@
 """
 
 import contextlib
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
@@ -101,6 +102,8 @@ def _options(manifest: Manifest) -> Options:
 
 def _from_files(run: StoredRun, traces: dict[str, Row], folder: Path) -> Manifest | None:
     manifest = run.manifest
+    if not all(os.path.isfile(row["path"]) for row in traces.values()):  # Opening a pipe waits.
+        return None
     try:
         inputs = {trace_id: identify(Path(row["path"])) for trace_id, row in traces.items()}
         sides = _unchanged_side_files(manifest, list(inputs.values()))

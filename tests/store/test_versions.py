@@ -85,6 +85,17 @@ def test_the_store_of_format_1_is_as_it_was_released():
     assert digest.startswith("847695bf8dca3b39")
 
 
+def test_the_stored_tables_are_those_of_their_format_version():
+    """Or older code would take a store for its own, and drop the columns that it does not know."""
+    described = {}
+    for path in STORES.glob(f"{FORMAT_VERSION}/runs/*1001*/*/*.parquet"):
+        found = duckdb.sql(f"FROM '{path}'")
+        described[path.stem] = dict(zip(found.columns, map(str, found.types), strict=True))
+    assert described == {name: table.types for name, table in TABLES.items()}, (
+        "Raise FORMAT_VERSION, and add a store as tests/stores/README.md says"
+    )
+
+
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_store_of_every_version_opens_whole(version, tmp_path):
     """Their traces are long deleted. `tests/stores/README.md` says how they were made."""
