@@ -22,6 +22,7 @@ from validation_cases import Case
 from dltoolkit.models.hardware.calibration import calibrate
 from dltoolkit.recording import launch
 from dltoolkit.recording.folder import Folder
+from dltoolkit.recording.job import Request
 from dltoolkit.recording.settings import Settings
 
 FIRST, LAST = Settings.warmup, Settings.warmup + Settings.steps  # The steps that are recorded.
@@ -93,7 +94,7 @@ def _on_each_rank(case: Case, home: Path, job: Callable[..., None], *arguments: 
 
 def _record(case: Case, home: Path) -> None:
     """As `dltoolkit record --stop` does, with its default settings."""
-    request = launch.Request(str(home / "run"), Settings(), step=case.step, stop=True, report=False)
+    request = Request(str(home / "run"), Settings(), step=case.step, stop=True, report=False)
     if case.compiles:  # The compiler reads its settings on import, so this takes a new process.
         launch.launch(request, str(case.script), [])
     Folder.of_this_process(home / "run").claim()

@@ -13,6 +13,7 @@ from dltoolkit.common.version import __version__
 COMMANDS = (
     "analyze",
     "record",
+    "doctor",
     "calibrate",
     "whatif",
     "diff",

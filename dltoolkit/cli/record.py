@@ -1,6 +1,7 @@
 """The `record` command."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -24,7 +25,7 @@ def record(
         str | None,
         typer.Option(
             metavar="FUNCTION",
-            help="The function that is one step. Default: an optimizer's step, or a jitted call.",
+            help="Your or a library's function that is one step. Default: a turn of the loop.",
         ),
     ] = None,
     warmup: Annotated[
@@ -49,13 +50,19 @@ def record(
     ] = False,
     report: Annotated[bool, typer.Option(help="Print the report, to standard error.")] = True,
 ) -> None:
-    """Run an unmodified PyTorch or JAX script, record a few steps, and print the report."""
-    from dltoolkit.recording.launch import Request, launch
+    """Run an unmodified PyTorch or JAX script, record it, and print the report."""
+    from dltoolkit.recording.job import Request
+    from dltoolkit.recording.launch import is_launcher, launch
 
     target, *arguments = command
+    if not is_module and is_launcher(target) and not os.path.isfile(target):
+        target = shutil.which(target) or target
     if not is_module and not os.path.isfile(target):
         hint = " Leave out `python`." if os.path.basename(target).startswith("python") else ""
         raise TraceError(f"{target}: no such script.{hint}")
+    for path in map(os.path.abspath, (target, folder)):
+        if path != path.encode(errors="replace").decode():
+            raise TraceError(f"{path}: the profilers refuse a name that is not UTF-8. Rename it.")
     settings = Settings(warmup, steps, detail, max_seconds)
     request = Request(str(folder.expanduser()), settings, is_module, step, stop, report)
     try:

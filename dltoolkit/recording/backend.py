@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
+from types import FrameType
 from typing import Any, Literal, Protocol
 
 from dltoolkit.recording.lines import Marker, Modules
 from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.stacks import Stack
+from dltoolkit.store.clock import Loader
 from dltoolkit.store.notes import Memory
 
 # `opening` runs from the program's start, and is kept only if no better recording follows.
@@ -20,7 +23,11 @@ class Session(Protocol):
 
     def stop(self) -> None: ...
 
-    def save(self, path: Path) -> None: ...
+    def save(self, path: Path) -> list[str]:
+        """Gives warnings about the trace."""
+
+    def has_work(self, path: Path) -> bool:
+        """Whether the saved trace holds an operator."""
 
 
 class Census(Protocol):
@@ -39,8 +46,14 @@ class Backend(Protocol):
     marker: Marker | None  # None if lines cannot be marked in its traces.
     compiles_by_running: bool  # The lines of compiled code run once, as Python.
 
-    def devices(self) -> tuple[str, ...]:
-        """What can be profiled without starting a device before the program does, host first."""
+    def devices(self, frame: FrameType | None = None) -> tuple[str, ...]:
+        """What can be profiled without starting a device before the program does, host first.
+
+        `frame` is given while the program's start is recorded, and is the user's running one.
+        """
+
+    def tuning_steps(self) -> int:
+        """Those that the framework needs, besides the warm-up, to reach its pace."""
 
     def threads(self) -> int:
         """How many its operators use on the CPU."""
@@ -73,6 +86,9 @@ class Backend(Protocol):
 
     def watch_profilers(self, on_start: Callable[[], None]) -> Callable[[], None]:
         """Call `on_start` before the program's own profiler starts. Returns how to undo this."""
+
+    def watch_loaders(self, on_start: Callable[[Loader, Stack], None]) -> Callable[[], None]:
+        """Call `on_start` whenever the program begins to go through a loader."""
 
     def foreign_trace(self) -> Path | None:
         """What that profiler wrote."""

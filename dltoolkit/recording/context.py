@@ -12,6 +12,8 @@ from dltoolkit.recording.folder import Folder
 from dltoolkit.recording.recorder import Recorder
 from dltoolkit.recording.settings import Detail, Settings
 from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.stacks import stack_of
+from dltoolkit.recording.syntax import Loop
 
 Framework = Literal["torch", "jax"]
 
@@ -22,12 +24,15 @@ class Recording:
     def __init__(self, recorder: Recorder, backend: Backend) -> None:
         self._recorder = recorder
         self._backend = backend
+        self._is_followed = False
 
     def step(self, result: object = None) -> None:
         """Say that a step has ended. With JAX, pass what it computed, so that it is waited for."""
-        if result is None and self._backend.name == "jax" and self._recorder.is_active:
-            self._backend.synchronize()
-        self._recorder.step(self._backend, result)
+        if self._is_followed:
+            self._recorder.step(self._backend, result)
+        else:
+            loop = Loop.above(stack_of(sys._getframe(1)))
+            self._is_followed = self._recorder.follow(self._backend, loop, 1)
 
     @property
     def done(self) -> bool:
@@ -56,9 +61,10 @@ def record(
     if framework not in ("torch", "jax") and (framework or len(imported) != 1):
         raise ValueError("Say which to record, with framework='torch' or framework='jax'.")
     place = Folder.of_this_process(Path(folder).expanduser())
-    backend = make_backend(framework or imported[0], place, settings)
+    user_files = UserFiles()
+    backend = make_backend(framework or imported[0], place, settings, user_files)
     place.claim()
-    recorder = Recorder(place, settings, UserFiles())
+    recorder = Recorder(place, settings, user_files)
     try:
         recorder.attach(backend)
         yield Recording(recorder, backend)
@@ -66,11 +72,13 @@ def record(
         recorder.finish()
 
 
-def make_backend(framework: str, folder: Folder, settings: Settings) -> Backend:
+def make_backend(
+    framework: str, folder: Folder, settings: Settings, user_files: UserFiles
+) -> Backend:
     if framework == "jax":
-        from dltoolkit.recording.jax_backend import JaxBackend
+        from dltoolkit.recording.xla.backend import JaxBackend
 
         return JaxBackend()
-    from dltoolkit.recording.torch_backend import TorchBackend
+    from dltoolkit.recording.pytorch.backend import TorchBackend
 
-    return TorchBackend(folder, settings)
+    return TorchBackend(folder, settings, user_files)

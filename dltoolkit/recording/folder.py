@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +15,13 @@ from dltoolkit.recording.settings import say
 LOCK_SECONDS = 30  # A lock that stays for longer was left by a killed process.
 
 _STATE = ".dltoolkit"
-_OURS = ("timed*.pt.trace.json*", "timed*.et.json*", "timed*.xplane.pb", "timed*.dltoolkit.json")
-_FOLDERS = ("detail", "compile_log", _STATE)
+# Only these are ever moved. The user may keep other files beside them, in any of the folders.
+_OURS = {
+    "": r"timed(\.rank\d+)?\.((pt\.trace|et|dltoolkit)\.json|xplane\.pb)(\.gz)?",
+    "detail": r"(detail|clock|loader)(\.rank\d+)?(\.pt\.trace|\.et|\.[0-9a-f]{8})?\.json(\.gz)?",
+    "compile_log": r"dedicated_log_torch_trace_.*\.log(\.gz)?",
+    _STATE: r".*",
+}
 # The step's task count, since the job's is also set in a batch script that runs one process.
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
@@ -25,8 +31,10 @@ _LAUNCHERS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Folder:
+    """A process may learn its rank only when it joins the others."""
+
     path: Path
     rank: int = 0
     world_size: int = 1
@@ -39,6 +47,10 @@ class Folder:
                 return cls(path.absolute(), int(rank), int(size))
         return cls(path.absolute())
 
+    @classmethod
+    def at(cls, path: str, rank: int, world_size: int) -> Self:
+        return cls(Path(path), rank, world_size)
+
     @property
     def compile_log(self) -> Path:
         return self.path / "compile_log"
@@ -46,9 +58,19 @@ class Folder:
     def timed(self, suffix: str) -> Path:
         return self.path / f"timed{self._infix}{suffix}"
 
-    def detail(self, suffix: str) -> Path:
+    def detail(self, suffix: str, stem: str = "detail") -> Path:
         (self.path / "detail").mkdir(exist_ok=True)
-        return self.path / "detail" / f"detail{self._infix}{suffix}"
+        return self.path / "detail" / f"{stem}{self._infix}{suffix}"
+
+    @property
+    def clock(self) -> Path:
+        return self.detail(".json", "clock")
+
+    def loader(self, name: str) -> Path:
+        return self.detail(f".{name}.json", "loader")
+
+    def loaders(self) -> list[Path]:
+        return sorted(self.path.glob(f"detail/loader{self._infix}.????????.json"))
 
     @property
     def notes(self) -> Path:
@@ -84,16 +106,23 @@ class Folder:
     def has_traces(self) -> bool:
         return bool(self._files())
 
-    def _files(self) -> list[Path]:
-        return [path for pattern in _OURS for path in self.path.glob(pattern)]
+    def has_ranks(self) -> bool:
+        return any(".rank" in path.name for path in self._files())
+
+    def _files(self, folder: str = "") -> list[Path]:
+        found = (self.path / folder).glob("*")
+        return [path for path in found if re.fullmatch(_OURS[folder], path.name)]
 
     def _move_aside(self) -> None:
-        folders = [self.path / name for name in _FOLDERS if (self.path / name).exists()]
         places = (self.path / "earlier" / str(number) for number in itertools.count(1))
         target = next(place for place in places if not place.exists())
-        target.mkdir(parents=True)
-        for path in self._files() + folders:
-            path.rename(target / path.name)
+        for folder in _OURS:
+            for path in (moved := self._files(folder)):
+                (target / folder).mkdir(parents=True, exist_ok=True)
+                path.rename(target / folder / path.name)
+            with contextlib.suppress(OSError):  # It holds something of the user's too.
+                if folder and moved:
+                    (self.path / folder).rmdir()
         say(f"Moved the earlier recording to {target}.")
 
     @contextlib.contextmanager

@@ -8,13 +8,15 @@ import re
 from pathlib import Path
 from types import CodeType
 
+from dltoolkit.recording.sources import holds
+
 WARNING = "There is no dataflow graph, as PyTorch cannot trace compressed sparse or nested tensors."
 
 # Other sparse tensors count too, since some of their operators compress them.
 _MAKERS = re.compile(
     r"to_sparse\w*|_?sparse_\w+_tensor\w*|(as_)?nested_tensor|_nested_(tensor|view)_from\w+"
 )
-_OPERATORS = re.compile(rb"aten::\w*(?:crow_ind|ccol_ind|sparse_[cb]s[rc]|sparse_compr|nested)")
+_OPERATORS = rb"aten::\w*(?:crow_ind|ccol_ind|sparse_[cb]s[rc]|sparse_compr|nested)"
 
 
 def may_make_one(code: CodeType) -> bool:
@@ -22,6 +24,4 @@ def may_make_one(code: CodeType) -> bool:
 
 
 def shows_one(trace: Path) -> bool:
-    with trace.open("rb") as file:
-        chunks = iter(lambda: file.read(1 << 22) + file.readline(), b"")
-        return any(map(_OPERATORS.search, chunks))
+    return holds(trace, _OPERATORS)

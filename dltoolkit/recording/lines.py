@@ -16,10 +16,12 @@ from types import CodeType, FrameType
 from typing import Any, Protocol
 
 from dltoolkit.recording.sources import Place, UserFiles
+from dltoolkit.recording.stacks import Tag, frames, tag
 
 # Past this, a function's lines are not told apart, and its later calls count as their caller's.
 MAX_MARKS_PER_FUNCTION = 20_000
 
+OnFrame = Callable[[FrameType], None]
 Marker = Callable[[str], AbstractContextManager[Any]]
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -43,11 +45,11 @@ class _Level:
 
 
 class LineTracer:
-    def __init__(self, user_files: UserFiles, on_line: Callable[[], None] | None = None) -> None:
+    def __init__(self, user_files: UserFiles, on_line: OnFrame | None = None) -> None:
         self.seen: dict[Place, CodeType] = {}
         self.count = 0
         self.after_line: Callable[[str, int, str], None] | None = None  # File, line, function.
-        self.before_code: Callable[[CodeType], None] | None = None  # The user's or not.
+        self.on_entry: OnFrame | None = None  # Of any function, the user's or not.
         self._user_files = user_files
         self._on_line = on_line
         self._marker: Marker | None = None
@@ -56,7 +58,7 @@ class LineTracer:
         self._levels: list[_Level] = []
         self._marks: Counter[Place] = Counter()
         self._previous: Any = None
-        self._displaced: list[tuple[FrameType, Any]] = []
+        self._displaced: list[tuple[Tag, Any]] = []
         self._running = False
 
     def name_modules(self, modules: Modules | None) -> None:
@@ -64,17 +66,12 @@ class LineTracer:
 
     def start(self) -> None:
         # Its own frame would form a cycle, which keeps the callers' tensors after they return.
-        frame: FrameType | None = sys._getframe(1)
-        frames = []
-        while frame:
-            frames.append(frame)
-            frame = frame.f_back
+        callers = frames(sys._getframe(1))
         self._previous, self._running = sys.gettrace(), True
-        for frame in reversed(frames):
+        for frame in callers:
             if local := self.on_call(frame, "call", None):
-                if frame.f_trace:
-                    self._displaced.append((frame, frame.f_trace))
-                frame.f_trace = local
+                self._displaced.append((mark := tag(frame), mark.trace))
+                mark.trace = local
                 if frame.f_code is not self._module_call:
                     self._move(self._levels[-1])
         sys.settrace(self.on_call)
@@ -87,9 +84,9 @@ class LineTracer:
         if intact := sys.gettrace() == self.on_call:
             sys.settrace(self._previous)
             for level in self._levels:
-                level.frame.f_trace = None
-            for frame, local in self._displaced:
-                frame.f_trace = local
+                tag(level.frame).trace = None
+            for mark, local in self._displaced:
+                mark.trace = local
         self.mark_with(None)
         self._levels.clear()
         self._displaced.clear()
@@ -109,8 +106,8 @@ class LineTracer:
 
     def on_call(self, frame: FrameType, _event: str, _arg: object) -> Any:
         code = frame.f_code
-        if self.before_code:
-            self.before_code(code)
+        if self.on_entry:
+            self.on_entry(frame)
         if self._user_files[code.co_filename]:
             spent = self._marks[code.co_filename, code.co_firstlineno] > MAX_MARKS_PER_FUNCTION
             if spent or _is_rewritten(code):
@@ -139,7 +136,7 @@ class LineTracer:
             if frame.f_lineno != level.line:
                 self._move(level)
             if self._on_line:
-                self._on_line()
+                self._on_line(frame)
         return None  # The frame keeps its trace function.
 
     def _move(self, level: _Level) -> None:
@@ -165,9 +162,13 @@ class LineTracer:
             level.open.pop().__exit__(None, None, None)
 
 
+def is_tracing() -> bool:
+    return isinstance(getattr(sys.gettrace(), "__self__", None), LineTracer)
+
+
 def suspend(*_: object) -> None:
     """Pause this thread's tracer, if it has one, around code that is not the user's."""
-    if isinstance(getattr(sys.gettrace(), "__self__", None), LineTracer):
+    if type(getattr(sys.gettrace(), "__self__", None)).__module__.startswith(__package__):
         _suspended[threading.get_ident()] = sys.gettrace()
         sys.settrace(None)
 

@@ -3,13 +3,13 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FrameType
 
 from dltoolkit.recording import hazards
 from dltoolkit.recording.backend import Backend
-from dltoolkit.recording.lines import LineTracer
+from dltoolkit.recording.lines import LineTracer, OnFrame
 from dltoolkit.recording.settings import Settings
 from dltoolkit.recording.sources import Place, UserFiles
 from dltoolkit.recording.window import Window
@@ -21,9 +21,15 @@ CHECK_SECONDS = 0.01
 
 
 class Opening:
-    """`on_line` is called at each line of the user's code, where a profiler can be switched."""
+    """`on_line` is called at each line of the user's code, where a profiler can be switched.
 
-    def __init__(self, settings: Settings, user_files: UserFiles, on_line: Callable[[], None]):
+    `on_entry` is called at the start of any function.
+    """
+
+    def __init__(
+        self, settings: Settings, user_files: UserFiles, on_line: OnFrame, on_entry: OnFrame
+    ) -> None:
+        self.length_ns = 0
         self.window: Window | None = None
         self.cap: str | None = None  # The limit that ended it.
         self.has_lines = False
@@ -31,7 +37,9 @@ class Opening:
         self._graph: Path | None = None  # Its execution trace, in a folder of its own.
         self._settings = settings
         self._tracer = LineTracer(user_files, on_line)
-        self._tracer.before_code = self._check
+        self._tracer.on_entry = self._check
+        self._on_entry = on_entry
+        self._is_safe = True  # For the execution trace.
         self._user_files = user_files
         self._checked: dict[int, CodeType] = {}  # By id, as hashing code is slow.
         self._devices: tuple[str, ...] = ()
@@ -39,14 +47,21 @@ class Opening:
         self._last_line = 0
         self._ended = False
 
+    @property
+    def seconds_left(self) -> float:
+        return max(self._deadline - time.monotonic(), 0)
+
     def start(self) -> None:
+        """It may start again, after a loop that was only set-up."""
+        self.close()
+        self.window, self.cap, self._ended = None, None, False
         self._tracer.start()
 
-    def advance(self, backend: Backend) -> None:
+    def advance(self, backend: Backend, frame: FrameType) -> None:
         """Begin, or begin again once the program has started a device; end at the cap."""
         if self._ended or not backend.can_switch():
             return
-        if (devices := backend.devices()) and (
+        if (devices := backend.devices(frame)) and (
             not self.window or (backend, devices) != (self.window.backend, self._devices)
         ):
             if not self.window or self.window.backend.can_restart():
@@ -74,11 +89,14 @@ class Opening:
             shutil.rmtree(self._graph.parent, ignore_errors=True)
         self._graph, self.graph_is_cut = None, False
 
-    def close(self) -> None:
+    def close(self, wait: bool = True) -> None:
         self._ended = True
         self.has_lines &= self._tracer.stop()
-        if self.window:
-            self.window.close()
+        if self.window and self.window.is_open:
+            self.length_ns = round(
+                (self._settings.max_seconds + time.monotonic() - self._deadline) * 1e9
+            )
+            self.window.close(wait)
 
     def places(self, functions_only: bool) -> Iterator[Place]:
         return (
@@ -93,7 +111,7 @@ class Opening:
         self.has_lines = self._settings.detail == "full" and backend.marker is not None
         self._tracer.name_modules(backend.modules(search=False) if self.has_lines else None)
         self.drop_graph()
-        if self.has_lines and self._tracer.before_code:
+        if self.has_lines and self._is_safe:
             self._graph = Path(tempfile.mkdtemp(prefix="dltoolkit-"), "opening.et.json")
         tracer = self._tracer if self.has_lines else None
         self.window = Window(backend, "opening", tracer, self._graph)
@@ -102,13 +120,14 @@ class Opening:
         self._deadline = time.monotonic() + self._settings.max_seconds
         self._last_line = self._tracer.count + MAX_LINES_RUN
 
-    def _check(self, code: CodeType) -> None:
-        if id(code) in self._checked:
+    def _check(self, frame: FrameType) -> None:
+        self._on_entry(frame)
+        if id(code := frame.f_code) in self._checked:
             return
         self._checked[id(code)] = code
         is_import = code.co_name == "<module>" and not self._user_files[code.co_filename]
         if not is_import and hazards.may_make_one(code):
-            self._tracer.before_code = None
+            self._is_safe = False
             self.end_graph()
 
     def _reach(self, cap: str) -> None:

@@ -1,19 +1,54 @@
 """Replace an attribute for a while, and act when a module has been imported."""
 
+import contextlib
+import functools
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
+from multiprocessing.process import BaseProcess
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 Undo = Callable[[], None]
 
+_ROOT = str(Path(__file__).parents[2])
+
 
 def patch(owner: object, name: str, value: object) -> Undo:
-    original = getattr(owner, name)
+    own = vars(owner)
+    undo = functools.partial(setattr, owner, name, own[name]) if name in own else None
     setattr(owner, name, value)
-    return lambda: setattr(owner, name, original)
+    return undo or functools.partial(delattr, owner, name)
+
+
+def wrap_targets(wrap: Callable[[BaseProcess, Any], Any]) -> Undo:
+    """`wrap` gives another function for a new process of `multiprocessing` to run, or None."""
+    start = BaseProcess.start
+
+    @functools.wraps(start)
+    def wrapper(process: BaseProcess) -> None:
+        wrapped = None
+        with contextlib.suppress(Exception):  # It must start, recorded or not.
+            wrapped = wrap(process, vars(process)["_target"])
+        if not wrapped:
+            return start(process)
+        vars(process)["_target"] = wrapped
+        sys.path.append(_ROOT)  # A fresh interpreter is given this path, and must find the wrapper.
+        try:
+            return start(process)
+        finally:
+            del sys.path[len(sys.path) - 1 - sys.path[::-1].index(_ROOT)]
+
+    return patch(BaseProcess, "start", wrapper)
+
+
+def python_running(module: str) -> list[str]:
+    """Python's arguments to run a `main` of this very package, with `sys.path` as it would be."""
+    name = f"dltoolkit.{module}"
+    code = f"import sys; sys.path.append({_ROOT!r}); import {name}; sys.path.pop(); {name}.main()"
+    return ["-P", "-c", code]
 
 
 def after_import(name: str, callback: Callable[[], None]) -> None:

@@ -8,41 +8,78 @@ from dltoolkit.common.errors import DLToolkitError
 from dltoolkit.models.hardware.calibration import calibrate
 from dltoolkit.recording import sources
 from dltoolkit.recording.backend import Backend
+from dltoolkit.recording.clock.clock import Clock
 from dltoolkit.recording.folder import Folder
 from dltoolkit.recording.opening import Opening
 from dltoolkit.recording.settings import Settings
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.window import Window
-from dltoolkit.store.notes import VERSION, File, Notes
+from dltoolkit.store.notes import VERSION, File, Notes, Sampled, Scan, write
+
+SET_UP_RATIO = 2  # A loop was only set-up if what followed it ran this many times as long.
 
 
 class Saver:
     """Without timed steps it takes the trace of the program's own profiler, or else the opening."""
 
     def __init__(
-        self, folder: Folder, settings: Settings, user_files: UserFiles, opening: Opening
+        self,
+        folder: Folder,
+        settings: Settings,
+        user_files: UserFiles,
+        opening: Opening,
+        clock: Clock,
     ) -> None:
         self.notes: Notes | None = None
+        self.scan: Scan | None = None  # The longest compiled loop that the opening saw.
+        self.left_loop_ns = 0  # The length of a loop after which the opening began again.
         self._folder = folder
         self._settings = settings
         self._user_files = user_files
         self._opening = opening
+        self._clock = clock
+        clock.may_save = lambda: bool(self.notes)
 
-    def save_timed(self, window: Window) -> Notes:
-        """Make this window the recording's trace."""
+    def save_timed(self, window: Window, sampled: list[Sampled], earlier: Notes | None) -> None:
+        """Make this window the recording's trace. `earlier` notes are of the same loop."""
+        if not earlier:
+            self.discard()
         trace = window.save(self._folder.timed(window.backend.suffix), self._folder.path)
-        return self._begin_notes(window.backend, trace)
+        notes = earlier or self._begin_notes(window.backend, trace)
+        notes.trace, notes.sampled, notes.clock = trace, sampled, self._clock.commit()
+        sources.quote(((sample.file, sample.line) for sample in sampled), notes.lines)
+        notes.warnings += [text for text in window.warnings if text not in notes.warnings]
+        self.left_loop_ns = 0
+        self.write()
+
+    def write(self) -> None:
+        if self.notes:
+            write(self.notes, self._folder.notes)
+            self._clock.save()
+
+    def discard(self) -> None:
+        """Remove what was saved of a loop that has turned out not to be the main one."""
+        if notes := self.notes:
+            self.notes = None
+            files = [file for file in (notes.trace, notes.detail, notes.execution_trace) if file]
+            for path in (self._folder.path / file.path for file in files):
+                path.unlink(missing_ok=True)
+            for path in (self._folder.notes, self._folder.clock):
+                path.unlink(missing_ok=True)
 
     def finish(self, backends: list[Backend], steps: int, gave_way: bool) -> None:
         """`steps` have ended in all. `gave_way` says that the program started its own profiler."""
-        if not self.notes and not self._adopt_foreign_trace(backends):
+        if self.left_loop_ns and self._opening.length_ns > SET_UP_RATIO * self.left_loop_ns:
+            self._keep_opening(0, gave_way)
+        elif not self.notes and not self._adopt_foreign_trace(backends):
             self._keep_opening(steps, gave_way)
         elif self.notes and self.notes.trace.steps and not self.notes.detail:
             self._take_lines_from_opening(self.notes)
+        sources.mask_log(self._folder.compile_log)
         if self.notes:
             logged = sources.logged_places(self._folder.compile_log)
             sources.quote((p for p in logged if self._user_files[p[0]]), self.notes.lines)
-            self.notes.write(self._folder.notes)
+            self.write()
             if self._settings.detail == "full" and self._folder.rank == 0:
                 self._calibrate(self.notes, backends)
 
@@ -51,7 +88,7 @@ class Saver:
         threads = max(b.threads() for b in backends if b.name == notes.framework)
         with contextlib.suppress(DLToolkitError):
             notes.cpu = calibrate(threads)
-            notes.write(self._folder.notes)
+            self.write()
 
     def _begin_notes(self, backend: Backend, trace: File) -> Notes:
         self.notes = Notes(VERSION, trace, backend.name, slurm_job_id=os.getenv("SLURM_JOB_ID"))
@@ -64,7 +101,15 @@ class Saver:
     def _keep_opening(self, steps: int, gave_way: bool) -> None:
         if not (window := self._opening.window):
             return
-        notes = self.save_timed(window)
+        scratch = self._folder.detail(f".opening{window.backend.suffix}")
+        trace = window.save(scratch, self._folder.path)
+        if not (window.has_work or gave_way):
+            scratch.unlink()
+            return
+        self.discard()
+        trace.path = scratch.replace(self._folder.timed(window.backend.suffix)).name
+        notes = self._begin_notes(window.backend, trace)
+        notes.clock, notes.warnings = self._clock.forget_loop(), list(window.warnings)
         sources.quote(self._opening.places(functions_only=False), notes.lines)
         self._opening.save_graph(self._folder.timed(".et.json"))
         if gave_way:
@@ -72,19 +117,25 @@ class Saver:
                 "This is only what ran before the script started its own profiler, which wrote no "
                 "trace. Remove that profiler, or have it export one."
             )
-            return
+        elif self.scan and steps < 2:
+            notes.scan = self.scan
+        else:
+            notes.warnings.append(self._why_no_steps(steps))
+
+    def _why_no_steps(self, steps: int) -> str:
         if steps > 1:
             cause = f"The recording ended after {steps} steps, before the warm-up was over"
             advice = "Run more steps, or lower --warmup."
         else:
             cause, advice = "No steps were found", "If there is a loop, name its step with --step."
+        start = "the end of a short loop" if self.left_loop_ns else "its start"
         end = f"up to the cap of {self._opening.cap}" if self._opening.cap else "to its end"
         slower = " and the cost of marking lines" if self._opening.has_lines else ""
         if self._opening.graph_is_cut:
             advice = f"Savings that rest on dataflow count only its first operators. {advice}"
-        notes.warnings.append(
-            f"{cause}, so the program was recorded from its start {end}. The times include "
-            f"set-up{slower}. {advice}"
+        return (
+            f"{cause}, so the program was recorded from {start} {'' if steps > 1 else end}".rstrip()
+            + f". The times include set-up{slower}. {advice}"
         )
 
     def _take_lines_from_opening(self, notes: Notes) -> None:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
-Compiler = Callable[[bytes, str, str], types.CodeType]  # From source, file and module name.
+from dltoolkit.recording.stacks import HOME
 
-_HERE = os.path.dirname(__file__)
+Compiler = Callable[[bytes, str, str], types.CodeType]  # From source, file and module name.
 
 
 def run(target: str, arguments: list[str], is_module: bool, compiler: Compiler | None) -> None:
@@ -49,9 +49,9 @@ def hide_our_frames() -> None:
             entries.append(traceback)
             traceback = traceback.tb_next
         files = [entry.tb_frame.f_code.co_filename for entry in entries]
-        first = next((n for n, file in enumerate(files) if file.startswith(_HERE)), 0)
+        first = next((n for n, file in enumerate(files) if file.startswith(HOME)), 0)
         for entry, file in reversed(list(zip(entries, files, strict=True))[first:]):
-            if not file.startswith(_HERE):
+            if not file.startswith(HOME):
                 entry.tb_next, traceback = traceback, entry
         hook(kind, error.with_traceback(traceback), traceback)
 

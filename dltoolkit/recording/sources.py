@@ -8,6 +8,8 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from dltoolkit.common import secrets
+
 MAX_LINES = 5000
 MAX_LINE_CHARACTERS = 200
 
@@ -51,6 +53,21 @@ def logged_places(compile_log: Path) -> Iterator[Place]:
                     yield match[1] or match[3], int(match[2] or match[4])
 
 
+def holds(path: Path, pattern: bytes) -> bool:
+    """Whether a line of a large file matches."""
+    with path.open("rb") as file:
+        chunks = iter(lambda: file.read(1 << 22) + file.readline(), b"")
+        return any(map(re.compile(pattern).search, chunks))
+
+
+def mask_log(compile_log: Path) -> None:
+    """The compiler quotes lines of source, and with them any credential that they hold."""
+    for path in compile_log.glob("*torch_trace*.log"):
+        lines = path.read_text("utf-8", "surrogateescape").splitlines(keepends=True)
+        if (masked := list(map(secrets.mask_json, lines))) != lines:
+            path.write_text("".join(masked), "utf-8", "surrogateescape")
+
+
 def quote(places: Iterable[Place], lines: dict[str, dict[int, str]]) -> None:
     """Add the text of these places to `lines`, as far as there is room."""
     room = MAX_LINES - sum(map(len, lines.values()))
@@ -59,5 +76,5 @@ def quote(places: Iterable[Place], lines: dict[str, dict[int, str]]) -> None:
             return
         if line not in lines.get(file, ()) and (text := linecache.getline(file, line).rstrip()):
             name = file.encode(errors="replace").decode()
-            lines.setdefault(name, {})[line] = text[:MAX_LINE_CHARACTERS]
+            lines.setdefault(name, {})[line] = secrets.mask(text)[:MAX_LINE_CHARACTERS]
             room -= 1

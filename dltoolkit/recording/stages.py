@@ -1,21 +1,29 @@
-"""The stages of a recording: warm-up, then timed, unprofiled and detailed steps."""
+"""The stages of a recording: warm-up, then timed, unprofiled and detailed steps, then the rest."""
 
+import contextlib
+import math
 import time
 from collections.abc import Generator
 
 from dltoolkit.recording import hazards, sources
 from dltoolkit.recording.backend import Backend
+from dltoolkit.recording.clock.clock import Clock
+from dltoolkit.recording.clock.ledger import Kind
 from dltoolkit.recording.folder import Folder
-from dltoolkit.recording.lines import LineTracer
+from dltoolkit.recording.lines import LineTracer, OnFrame
 from dltoolkit.recording.opening import Opening
 from dltoolkit.recording.saver import Saver
 from dltoolkit.recording.settings import DETAILED_STEPS, UNPROFILED_STEPS, Settings
 from dltoolkit.recording.sources import UserFiles
-from dltoolkit.recording.watchdog import Watchdog
 from dltoolkit.recording.window import Window
 from dltoolkit.store.notes import File, Notes
 
-Stage = Generator[None, None, None]  # Each `yield` waits for the end of a step.
+Stage = Generator[int, None, None]  # Each `yield` waits for the end of so many steps.
+
+LEAST_WAIT_NS = 300_000_000  # For batches, in the last few steps.
+NEW_WAIT_SHARE = 0.3  # Of the step: more than this in the later steps than in the timed ones.
+MAX_RETIMED_STEPS = 64
+CHECKS = 64  # The steps between two looks at the pace are this part of all so far.
 
 
 class Stages:
@@ -28,65 +36,107 @@ class Stages:
         user_files: UserFiles,
         opening: Opening,
         saver: Saver,
+        clock: Clock,
     ) -> None:
         self.steps = 0  # Those that have ended. The caller counts them.
+        self.result: object = None  # Of the last one, if the caller knows it.
+        self.is_complete = False
+        self.is_profiling = False
+        self.was_retimed = False
         self._folder = folder
         self._settings = settings
         self._user_files = user_files
         self._opening = opening
         self._saver = saver
+        self._clock = clock
 
-    def run(self, backend: Backend, watchdog: Watchdog) -> Stage:
+    def run(self, backend: Backend, on_line: OnFrame | None) -> Stage:
+        self.is_complete = self.was_retimed = False
+        return self._run(backend, on_line)
+
+    def _run(self, backend: Backend, on_line: OnFrame | None) -> Stage:
         self._opening.end_graph()  # The detailed steps will give a better one.
         self._opening.drop_graph()
-        while self.steps < self._settings.warmup - 1:
+        while self.steps < self._settings.warmup - 1 + backend.tuning_steps():
             window = self._opening.window
             if window and window.is_open:
                 window.begin_step(self.steps)
-            yield
+            yield 1
             if window and window.is_open:
-                window.end_step()
+                window.end_step(self.result)
         self._opening.close()
-        watchdog.start()
-        notes = yield from self._timed(backend)
-        yield from self._unprofiled(backend, notes)
+        notes = yield from self._timed(backend, self._settings.steps, None)
+        # They keep the two profilers apart too: PyTorch crashes if a region spans both.
+        yield from self._after_saving(backend, UNPROFILED_STEPS)
         if self._settings.detail == "full" and backend.marker:
-            yield from self._detailed(backend, notes)
-        watchdog.stop()
+            yield from self._detailed(backend, notes, on_line)
+            self.is_complete = True
+            yield from self._after_saving(backend, 1)
+        self.is_complete = True
+        yield from self._rest(backend, notes)
 
-    def _timed(self, backend: Backend) -> Generator[None, None, Notes]:
-        backend.synchronize()
+    def _timed(
+        self, backend: Backend, count: int, earlier: Notes | None
+    ) -> Generator[int, None, Notes]:
+        """With `earlier` notes, the steps wait for a loader, whose pace no profiler changes."""
         window = Window(backend, "timed")
-        try:
-            yield  # The profiler warms up too, and the device's queue fills again.
-            window.start()
-            yield from self._marked(window, self._settings.steps)
-        finally:
-            window.close()
-            if window.steps:
-                self._saver.save_timed(window).write(self._folder.notes)
+        kind: Kind = "plain" if earlier else "timed"
+        with contextlib.ExitStack() as stack:
+            sampled = []
+            try:
+                self.is_profiling = True
+                yield 1  # The profiler warms up too.
+                # Work that is still queued would be recorded, and count as the first step's.
+                self._clock.wait(backend.synchronize)
+                window.start()
+                if not backend.marker:
+                    sampled = stack.enter_context(self._clock.close_up())
+                yield from self._marked(window, count, kind)
+            finally:
+                self._close(window)
+                if len(window.steps) >= (self._settings.steps if earlier else 1):
+                    self._saver.save_timed(window, sampled, earlier)
         assert self._saver.notes
         return self._saver.notes
 
-    def _unprofiled(self, backend: Backend, notes: Notes) -> Stage:
-        """These follow the timed steps, as the detailed ones change the heap and with it the pace.
+    def _after_saving(self, backend: Backend, count: int) -> Stage:
+        """A rank's first collective waits until the slowest rank has written its trace."""
+        if self._folder.world_size > 1:
+            self._clock.kind, count = "disturbed", count - 1
+            yield 1
+            self._clock.wait(backend.synchronize)
+        self._clock.kind = "plain"
+        if count:
+            yield count
+            self._clock.wait(backend.synchronize)
 
-        They also keep the two profilers apart: PyTorch crashes if a region spans both.
-        """
-        first_ns = time.perf_counter_ns()
-        times = []
-        for _ in range(UNPROFILED_STEPS):
-            start_ns = time.perf_counter_ns()
-            yield
-            times.append(time.perf_counter_ns() - start_ns)
-        if backend.devices()[1:]:  # The host runs ahead of an accelerator, so only the sum is true.
-            backend.synchronize()
-            times = [(time.perf_counter_ns() - first_ns) // len(times)] * len(times)
-        notes.unprofiled_steps_ns = times
-        notes.write(self._folder.notes)
+    def _rest(self, backend: Backend, notes: Notes) -> Stage:
+        """Only the clock runs, unless a loader's queue runs dry and shows the true pace."""
+        first, wait_at = self.steps, UNPROFILED_STEPS + 1
+        while True:
+            yield 1 + (self.steps - first) // CHECKS
+            if not self.was_retimed and self._waits_more():
+                self.was_retimed = True
+                # Workers deliver in bursts, so the steps must make up whole rounds.
+                workers = max((x.workers for x in self._clock.ledger.loaders), default=0) or 1
+                rounds = max(math.ceil(self._settings.steps / workers), 2)
+                count = min(rounds * workers, max(MAX_RETIMED_STEPS, self._settings.steps))
+                yield from self._timed(backend, count, notes)
+                yield from self._after_saving(backend, 1)
+            elif self.steps - first >= wait_at:
+                wait_at *= 2
+                self._clock.wait(backend.synchronize)
 
-    def _detailed(self, backend: Backend, notes: Notes) -> Stage:
-        tracer = LineTracer(self._user_files)
+    def _waits_more(self) -> bool:
+        waits = self._clock.ledger.waits
+        (then_ns, of_then_ns), (now_ns, of_now_ns) = (
+            (sum(ns for ns, _ in waits[kind]), max(sum(ns for _, ns in waits[kind]), 1))
+            for kind in ("timed", "plain")
+        )
+        return now_ns > LEAST_WAIT_NS and now_ns / of_now_ns - then_ns / of_then_ns > NEW_WAIT_SHARE
+
+    def _detailed(self, backend: Backend, notes: Notes, on_line: OnFrame | None) -> Stage:
+        tracer = LineTracer(self._user_files, on_line)
         tracer.name_modules(backend.modules(search=True))
         if census := backend.census():
             tracer.after_line = census.after_line
@@ -96,15 +146,16 @@ class Stages:
             notes.warnings.append(hazards.WARNING)
         window = Window(backend, "detail", tracer, None if is_unsafe else execution_trace)
         try:
+            self.is_profiling = True
             window.start()
             tracer.start()
-            for _ in self._marked(window, DETAILED_STEPS):
-                yield
+            for wait in self._marked(window, DETAILED_STEPS, "disturbed"):
+                yield wait
                 if census:
                     census.end_step(self.steps - 1)
         finally:
             intact = tracer.stop()
-            window.close()
+            self._close(window)
             if not intact:
                 notes.warnings.append("A debugger or tracer interrupted the recording of lines.")
             if window.steps and intact:
@@ -119,10 +170,16 @@ class Stages:
                     sources.quote(((v.file, v.line) for v in unread if v), notes.lines)
             else:
                 execution_trace.unlink(missing_ok=True)
-            notes.write(self._folder.notes)
+            self._saver.write()
 
-    def _marked(self, window: Window, count: int) -> Stage:
+    def _marked(self, window: Window, count: int, kind: Kind) -> Stage:
+        self._clock.kind = kind
         for _ in range(count):
             window.begin_step(self.steps)
-            yield
-            window.end_step()
+            self._clock.begin_step(self.steps)
+            yield 1
+            self._clock.wait(lambda: window.end_step(self.result))
+
+    def _close(self, window: Window) -> None:
+        self.is_profiling = False
+        window.close()

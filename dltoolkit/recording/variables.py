@@ -8,6 +8,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.stacks import variables_of
 from dltoolkit.store.notes import Variable
 
 _REFLECTION = {"eval", "exec", "globals", "locals", "vars"}
@@ -28,13 +29,11 @@ def dead_variables(
         if not (user_files[code.co_filename] and (is_function or is_script)):
             continue
         lines = _last_stores(code, frame.f_lasti)
-        values = frame.f_locals if lines else {}
-        is_copy = is_function and sys.version_info < (3, 13)
+        values = variables_of(frame) if lines else {}
         for name in lines.keys() & values.keys():
-            if sys.getrefcount(values[name]) <= 2 + is_copy and (found := key(values[name])):
+            # The variable, the copy and the call have one reference each.
+            if sys.getrefcount(values[name]) <= 3 and (found := key(values[name])):
                 yield found, Variable(name, code.co_filename, lines[name], code.co_name)
-        if is_copy:  # Python keeps the copy, which would keep these values.
-            values.clear()
 
 
 def _last_stores(code: CodeType, offset: int) -> dict[str, int]:

@@ -1,10 +1,14 @@
-"""Notice that steps have stopped coming, since a profiler left running would fill the memory."""
+"""Get the main thread's attention while no step ends: to look for a loop, or to stop a profiler.
+
+A profiler that is left running would fill the memory.
+"""
 
 import _thread
 import signal
 import threading
 import time
 from collections.abc import Callable
+from types import FrameType
 
 PATIENCE_STEPS = 10
 POLL_SECONDS = 0.5
@@ -13,11 +17,14 @@ _SIGNAL = signal.SIGURG  # Ignored by default, and of no use to a training scrip
 
 
 class Watchdog:
-    """`on_stall` runs in the main thread, which owns the profiler, until `stop` is called."""
+    """`on_poll` runs in the main thread, which owns the profiler, until `stop` is called.
 
-    def __init__(self, min_seconds: float, on_stall: Callable[[], None]) -> None:
+    It is told the running frame, and whether the step that was begun is overdue.
+    """
+
+    def __init__(self, min_seconds: float, on_poll: Callable[[FrameType, bool], None]) -> None:
         self.limit_seconds = min_seconds
-        self._on_stall = on_stall
+        self._on_poll = on_poll
         self._began: float | None = None
         self._stopped = threading.Event()
 
@@ -32,25 +39,24 @@ class Watchdog:
             self.limit_seconds = max(self.limit_seconds, PATIENCE_STEPS * seconds)
 
     def start(self) -> None:
-        is_main = threading.current_thread() is threading.main_thread()
-        if is_main and signal.getsignal(_SIGNAL) is signal.SIG_DFL:
-            signal.signal(_SIGNAL, self._handle)
+        owner = getattr(handler := signal.getsignal(_SIGNAL), "__self__", None)
+        is_free = handler is signal.SIG_DFL or isinstance(owner, Watchdog)  # A forking parent's.
+        if is_free and threading.current_thread() is threading.main_thread():
+            signal.signal(_SIGNAL, self.handle)
             threading.Thread(target=self._watch, name="dltoolkit", daemon=True).start()
 
     def stop(self) -> None:
+        """The handler stays, idle: without one, Python complains of a call that is pending."""
         self._stopped.set()
-        if signal.getsignal(_SIGNAL) == self._handle:
-            signal.signal(_SIGNAL, signal.SIG_DFL)
 
-    def _is_overdue(self) -> bool:
+    def handle(self, _signal: int, frame: FrameType | None) -> None:
         began = self._began
-        return began is not None and time.monotonic() - began > self.limit_seconds
+        if frame and not self._stopped.is_set():
+            self._on_poll(
+                frame, began is not None and time.monotonic() - began > self.limit_seconds
+            )
 
     def _watch(self) -> None:
         while not self._stopped.wait(POLL_SECONDS):
-            if self._is_overdue() and signal.getsignal(_SIGNAL) == self._handle:
+            if signal.getsignal(_SIGNAL) == self.handle:
                 _thread.interrupt_main(_SIGNAL)
-
-    def _handle(self, *_: object) -> None:
-        if self._is_overdue():
-            self._on_stall()

@@ -20,6 +20,8 @@ class Window:
         self.backend = backend
         self.steps: list[int] = []  # Those that ran to their end.
         self.is_open = True
+        self.warnings: list[str] = []  # These two are known once it has been saved.
+        self.has_work = False
         self._session = backend.session(purpose, execution_trace)
         self._tracer = tracer
         self._step: tuple[int, AbstractContextManager[Any]] | None = None
@@ -33,26 +35,34 @@ class Window:
         self._step[1].__enter__()
         self._mark_lines(True)
 
-    def end_step(self, complete: bool = True) -> None:
+    def end_step(self, result: object = None, complete: bool = True) -> None:
         if self._step:
             (number, marker), self._step = self._step, None
-            marker.__exit__(None, None, None)
+            try:
+                self.backend.end_step(result)
+            finally:
+                marker.__exit__(None, None, None)
             if complete:
                 self.steps.append(number)
 
-    def close(self) -> None:
+    def close(self, wait: bool = True) -> None:
+        """`wait` is for the work that is still queued."""
         if self.is_open:
             self.is_open = False
             self._mark_lines(False)
-            self.end_step(complete=False)
             try:
-                self.backend.synchronize()
+                self.end_step(complete=False)
+                if wait:
+                    self.backend.synchronize()
             finally:
                 self._session.stop()
 
     def save(self, path: Path, folder: Path) -> File:
-        self._session.save(path)
-        return File.of(path, folder, self.steps)
+        """A kill meanwhile leaves any earlier trace whole."""
+        partial = path.with_name(f".{path.name}")
+        self.warnings = self._session.save(partial)
+        self.has_work = self._session.has_work(partial)
+        return File.of(partial.replace(path), folder, self.steps)
 
     def _mark_lines(self, on: bool) -> None:
         if self._tracer:

@@ -31,9 +31,16 @@ def render(summary: Summary) -> str:
     blocks = [f"# {name}", " · ".join(about), f"**{escape(summary.verdict)}**"]
     if costs := phrases.shown_costs(summary):
         rows = [(c.label, duration(c.per_step_ns), percent(c.share)) for c in costs]
+        blocks += filter(None, [escape(phrases.on_profiled_steps(summary))])
         blocks.append(table(("Where the time goes", "Time", "Share"), rows))
+    if job := summary.job:
+        parts = [(w, duration(ns), percent(s), at) for w, s, ns, at in phrases.job_parts(job)]
+        blocks += [escape(phrases.on_job(job)), table(("Part", "Time", "Share", "Where"), parts)]
+        blocks += filter(None, [escape(phrases.on_slowdown(job))])
     if shares := phrases.utilizations(summary):
         blocks += [f"## {summary.device_kind} use", table([*shares], [[*shares.values()]])]
+    if classes := phrases.shown_work(summary):
+        blocks.append(table(("What the computing is", "Share", "Time", "Pace"), classes))
     for number, finding in enumerate(summary.findings, 1):
         facts = phrases.facts(finding, summary)
         lines = [f"- **{heading}:** {escape(text)}" for heading, text in facts.items()]

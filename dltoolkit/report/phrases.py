@@ -2,18 +2,20 @@
 
 from dltoolkit.common.places import Source, place
 from dltoolkit.common.wording import count, duration, listing, memory_name, percent, size
-from dltoolkit.diagnosis.findings import RECORD, Finding, Skipped
+from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.summary.model import (
     SHOWN_OVERHEAD,
     UNEVEN_RATIO,
     Attribution,
     Cost,
     Hotspot,
+    Job,
     PeakMemory,
     Summary,
 )
 
 SHOWN_SHARE = 0.01
+SHOWN_WORK_SHARE = 0.05
 UNKNOWN = "unknown"
 
 
@@ -26,6 +28,11 @@ def heading(summary: Summary) -> list[str]:
     if summary.ranks > 1:
         parts.append(count(summary.ranks, "rank"))
     step_ns, mean_ns = summary.step_ns, summary.mean_step_ns
+    if (between_ns := summary.between_steps_ns) is not None:
+        is_shown = _differ(step_ns - between_ns, step_ns)
+        aside = f", {duration(between_ns)} of it between steps" if is_shown else ""
+        steps = summary.job.steps if summary.job else summary.steps
+        return [*parts, count(steps, "step"), f"{duration(step_ns)} a step{aside}"]
     asides = [f"mean {duration(mean_ns)}"] if _differ(mean_ns, step_ns) else []
     if timed_ns := _timed_ns(summary):
         asides.append(f"{duration(timed_ns)} without the profiler")
@@ -34,7 +41,9 @@ def heading(summary: Summary) -> list[str]:
     aside = f" ({'; '.join(asides)})" if asides else ""
     if not summary.steps:
         return [*parts, f"{duration(step_ns)}{aside}, no steps found"]
-    inferred = "" if summary.step_origin in ("marker", "dispatch") else " (inferred)"
+    inferred = (
+        "" if summary.step_origin in ("marker", "dispatch", "scan", "named") else " (inferred)"
+    )
     return [*parts, count(summary.steps, "step") + inferred, f"{duration(step_ns)} a step{aside}"]
 
 
@@ -58,14 +67,61 @@ def _replayed_base_ns(summary: Summary) -> int:
 
 def _share(saving_ns: int, base_ns: int, summary: Summary) -> str:
     """Names its base, unless the heading has only that one time."""
+    if summary.between_steps_ns is not None:
+        return percent(min(saving_ns / max(summary.step_ns, 1), 1))
     share = percent(min(saving_ns / max(base_ns, 1), 1))
     bases = (base_ns, summary.mean_step_ns, _replayed_base_ns(summary))
     is_plain = not any(_differ(ns, summary.step_ns) for ns in bases)
     return share if is_plain else f"{share} of {duration(base_ns)}"
 
 
+def on_profiled_steps(summary: Summary) -> str:
+    """Heads the breakdown, where that does not add up to the step in the heading."""
+    if summary.between_steps_ns is None or not _differ(summary.mean_step_ns, summary.step_ns):
+        return ""
+    return (
+        f"The {count(summary.steps, 'profiled step')} took {duration(summary.mean_step_ns)} each:"
+    )
+
+
+def on_job(job: Job) -> str:
+    """Heads the parts of the job."""
+    if job.has_ended:
+        return f"The whole job took {duration(job.wall_ns)}:"
+    return f"The job was still running, or was killed, after {duration(job.wall_ns)}:"
+
+
+def job_parts(job: Job) -> list[tuple[str, float, int, str]]:
+    """The label, share, time and place of each part that is worth showing."""
+    rows = []
+    for part in job.parts:
+        ns = part.ns - job.recording_ns * (part.part == "other")
+        rows.append((part.part.replace("epoch-start", "start of epochs"), ns, place(part.source)))
+    rows.append(("recording", job.recording_ns, ""))
+    shares = [(label, ns / max(job.wall_ns, 1), ns, where) for label, ns, where in rows]
+    return [row for row in shares if row[1] >= SHOWN_SHARE]
+
+
+def on_slowdown(job: Job) -> str:
+    if not (slow := job.slowdown):
+        return ""
+    return (
+        f"The steps slow down: {duration(slow.first_ns)} in the first third of the job, and "
+        f"{duration(slow.last_ns)} in the last."
+    )
+
+
 def shown_costs(summary: Summary) -> list[Cost]:
     return [cost for cost in summary.breakdown if cost.share >= SHOWN_SHARE]
+
+
+def shown_work(summary: Summary) -> list[tuple[str, str, str, str]]:
+    """The larger classes of the computing, each as its label, share, time, pace."""
+    computing = sum(cost.share for cost in summary.breakdown if cost.cause == "compute")
+    classes = [work for work in summary.busy_time if work.share * computing >= SHOWN_WORK_SHARE]
+    if not classes[1:] and not any(work.pace for work in classes):
+        return []
+    return [(w.label, percent(w.share), duration(w.per_step_ns), w.pace) for w in classes]
 
 
 def saving(finding: Finding, summary: Summary) -> str:
@@ -102,7 +158,12 @@ def on_savings(summary: Summary) -> list[str]:
     if replay and replay.withheld and kinds:
         notes.append(f"Savings are estimated without replay, as {replay.withheld}.")
     base_ns, timed_ns = _replayed_base_ns(summary), _timed_ns(summary)
-    if timed_ns and _differ(base_ns, summary.mean_step_ns) and _differ(base_ns, timed_ns):
+    if (
+        summary.between_steps_ns is None
+        and timed_ns
+        and _differ(base_ns, summary.mean_step_ns)
+        and _differ(base_ns, timed_ns)
+    ):
         notes.append(
             f"Savings are for a step of about {duration(base_ns)}: the recorded one, less what the "
             f"profiler can have cost. The {duration(timed_ns)} above were timed in later steps."
@@ -159,7 +220,7 @@ def footnotes(summary: Summary) -> list[str]:
         notes.append(_on_memory(peak, summary.ranks))
     if summary.attribution:
         notes.append(_on_attribution(summary, summary.attribution))
-    return notes + _not_checked(summary)
+    return [*notes, summary.not_checked] if summary.not_checked else notes
 
 
 def _on_attribution(summary: Summary, shares: Attribution) -> str:
@@ -179,20 +240,3 @@ def _on_attribution(summary: Summary, shares: Attribution) -> str:
     if summary.modelled_share:
         note += f" FLOPs are known for {percent(summary.modelled_share)} of the computing."
     return note
-
-
-def _not_checked(summary: Summary) -> list[str]:
-    """What one remedy would settle is said once."""
-    groups: dict[str, list[Skipped]] = {}
-    for skipped in summary.skipped:
-        how = skipped.how_to_record
-        groups.setdefault(RECORD if how.startswith(RECORD) else how, []).append(skipped)
-    notes = []
-    for how, group in sorted(groups.items(), key=lambda item: -len(item[1])):
-        topics = listing(list(dict.fromkeys(skipped.topic for skipped in group)))
-        if len({skipped.reason for skipped in group}) == 1:
-            notes.append(f"Not checked: {topics}, as {group[0].reason}. {group[0].how_to_record}")
-        else:
-            remedy = "`dltoolkit record` saves what these need." if how == RECORD else how
-            notes.append(f"Not checked: {topics}. {remedy}")
-    return notes

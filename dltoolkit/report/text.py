@@ -31,19 +31,22 @@ def render(summary: Summary, width: int, colour: bool) -> str:
         wrap(summary.verdict, style=_BOLD),
     ]
 
-    costs = phrases.shown_costs(summary)
-    label_width = max((len(cost.label) for cost in costs), default=0)
-    blocks.append(
-        [
-            f"  {cost.label:<{label_width}} {_bar(cost.share)} {percent(cost.share):>5}"
-            f"  {duration(cost.per_step_ns):>7}"
-            for cost in costs
-        ]
-    )
+    costs = [(c.label, c.share, c.per_step_ns, "") for c in phrases.shown_costs(summary)]
+    blocks.append([*wrap(phrases.on_profiled_steps(summary)), *_bars(costs)])
     shares = phrases.utilizations(summary)
     if sum(share != phrases.UNKNOWN for share in shares.values()) > 1:  # The first is above.
         together = " · ".join(f"{label} {share}" for label, share in shares.items())
         blocks.append(wrap(f"{summary.device_kind} use: {together}", "  "))
+
+    if classes := phrases.shown_work(summary):
+        name_width = max(len(label) for label, *_ in classes)
+        blocks.append(["  The computing is:"])
+        for label, share, time, pace in classes:
+            blocks[-1].append(f"    {label:<{name_width}} {share:>5}  {time:>7}  {pace}".rstrip())
+
+    if job := summary.job:
+        parts = _bars(phrases.job_parts(job))
+        blocks.append([*wrap(phrases.on_job(job)), *parts, *wrap(phrases.on_slowdown(job))])
 
     for number, finding in enumerate(summary.findings, 1):
         title, saving = printable(f"{number}. {finding.title}"), phrases.saving(finding, summary)
@@ -68,6 +71,16 @@ def render(summary: Summary, width: int, colour: bool) -> str:
             blocks[-1].append(f"  {duration(spot.per_step_ns):>7}  {what}")
     blocks.append([line for note in phrases.footnotes(summary) for line in wrap(note, style=_DIM)])
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _bars(rows: list[tuple[str, float, int, str]]) -> list[str]:
+    """Each row has a label, a share, a time and a remark."""
+    width = max((len(row[0]) for row in rows), default=0)
+    return [
+        f"  {label:<{width}} {_bar(share)} {percent(share):>5}  {duration(ns):>7}"
+        f"  {printable(remark)}".rstrip()
+        for label, share, ns, remark in rows
+    ]
 
 
 def _bar(share: float) -> str:

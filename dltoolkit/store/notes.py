@@ -66,6 +66,25 @@ class Memory(msgspec.Struct):
     graph_links: list[Natural]  # Sequence numbers of operators that joined an older graph.
 
 
+class Sampled(msgspec.Struct, array_like=True):
+    """The user's line that ran in a part of a timed step, where the trace has no lines."""
+
+    step: Natural
+    end_ns: Natural  # From the step's start. It began where the one before it ended.
+    file: str
+    line: Count
+    function: str
+    functions: list[str]  # All of the user's on the stack, and `DataLoader` if one was at work.
+
+
+class Scan(msgspec.Struct):
+    """One call of a compiled loop, in a program that has no other steps."""
+
+    turns: Natural
+    ns: Natural | None  # None if its end was not seen.
+    profiled_ns: Natural | None  # The profiler was stopped after this much; None if it saw it all.
+
+
 class Notes(msgspec.Struct):
     dltoolkit_recording: int  # The version. It comes first, so that the file is known by its start.
     trace: File
@@ -76,13 +95,18 @@ class Notes(msgspec.Struct):
     detail: File | None = None
     execution_trace: File | None = None
     detail_start_ns: Natural | None = None  # Wall time.
-    unprofiled_steps_ns: list[Natural] = []
+    unprofiled_steps_ns: list[Natural] = []  # Only in recordings that have no clock.
+    clock: str | None = None  # The token in the clock's file.
+    sampled: list[Sampled] = []
+    scan: Scan | None = None
     cpu: Device | None = None  # Calibrated with the threads that the program used.
     lines: dict[str, dict[int, str]] = {}
     warnings: list[str] = []
     memory: Memory | None = None
 
-    def write(self, path: Path) -> None:
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(msgspec.json.format(msgspec.json.encode(self), indent=1))
-        partial.replace(path)
+
+def write(content: msgspec.Struct, path: Path) -> None:
+    """A reader never sees half of it."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(msgspec.json.encode(content))
+    partial.replace(path)

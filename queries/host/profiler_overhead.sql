@@ -1,8 +1,9 @@
 -- title = "The time that PyTorch's profiler added to a steady step"
 -- grain = "one row per rank"
--- reads = ["events", "ops", "traces", "windows", "rank_pace"]
+-- reads = ["events", "ops", "traces", "windows", "rank_pace", "unprofiled_steps"]
 -- cached = true
--- params.op_ns = { default = 1100, doc = "Cost of recording an operator with its shapes." }
+-- params.op_ns = { default = 750, doc = "Cost of recording an operator." }
+-- params.shapes_ns = { default = 350, doc = "Of its shapes too." }
 -- params.frame_ns = { default = 800, doc = "Of a Python frame." }
 -- params.memory_ns = { default = 100, doc = "Of an allocation or a free." }
 -- params.runtime_ns = { default = 500, doc = "Of a runtime call (assumed)." }
@@ -33,20 +34,16 @@ WITH steady AS (
         coalesce(nullif(count(*) FILTER (kind = 'python'), 0),
             (SELECT frames FROM stacks WHERE stacks.rank_id = s.rank_id), 0) AS frame_events,
         count(*) FILTER (kind = 'memory') AS memory_events,
-        count(*) FILTER (kind = 'runtime') AS runtime_events
+        count(*) FILTER (kind = 'runtime') AS runtime_events,
+        bool_or(e.trace_id IN (SELECT trace_id FROM ops WHERE input_dims IS NOT NULL)) AS has_shapes
     FROM events e JOIN steady s ON s.trace_id = e.trace_id AND s.rank IS NOT DISTINCT FROM e.rank
     WHERE e.start_ns BETWEEN from_ns AND to_ns GROUP BY rank_id
 ), per_step AS (
-    SELECT rank_id, run_id, rank, median_ns, mean_ns, (COLUMNS('_events') / p.steps)::BIGINT
+    SELECT rank_id, run_id, rank, has_shapes, (COLUMNS('_events') / p.steps)::BIGINT
     FROM counts c JOIN rank_pace p USING (rank_id)
 )
-SELECT * EXCLUDE (rank_id, median_ns, mean_ns, timed_ns),
-    if(mean_ns BETWEEN 0.85 * median_ns AND 1.15 * median_ns, timed_ns, NULL) AS unprofiled_ns,
-    if(unprofiled_ns IS NOT NULL, greatest(median_ns - unprofiled_ns, 0),
-        op_events * $op_ns + frame_events * $frame_ns + memory_events * $memory_ns
-        + runtime_events * $runtime_ns)::BIGINT AS overhead_ns
-FROM per_step JOIN (
-    SELECT rank_id,
-        min(try_cast(metadata ->> '$.recording.unprofiled_step_ns' AS BIGINT)) AS timed_ns
-    FROM steady JOIN traces USING (trace_id) GROUP BY rank_id
-) USING (rank_id) ORDER BY run_id, rank;
+SELECT p.* EXCLUDE (rank_id, has_shapes), unprofiled_ns,
+    coalesce(u.overhead_ns, op_events * ($op_ns + has_shapes::INTEGER * $shapes_ns)
+        + frame_events * $frame_ns + memory_events * $memory_ns + runtime_events * $runtime_ns)::BIGINT AS overhead_ns
+FROM per_step p LEFT JOIN unprofiled_steps u ON u.run_id = p.run_id AND u.rank IS NOT DISTINCT FROM p.rank
+ORDER BY p.run_id, p.rank;

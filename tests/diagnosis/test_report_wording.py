@@ -58,7 +58,7 @@ def test_unprofiled_steps_that_the_profiler_cannot_explain(tmp_path, unprofiled_
     report = report_of(recording(0, unprofiled_ms), tmp_path)
     assert report.unprofiled_step_ns == (4 * MS if believed else None)
     assert ("without the profiler" in str(report)) == believed
-    said = f"took {unprofiled_ms} ms each, against 4 ms"
+    said = f"took {unprofiled_ms} ms, against 4 ms"
     assert any(said in warning for warning in report.warnings) != believed
 
 
@@ -158,7 +158,8 @@ def test_what_was_not_checked_is_said_in_plain_words(tmp_path):
         steps(lambda sim: sim.cpu_op("aten::mm", 900), Simulator(gpu=False)), tmp_path
     )
     assert {"gc-pause", "chain-order"} <= {skipped.rule for skipped in report.skipped}
-    assert "garbage collection" in one_line(report)
+    assert one_line(report).count("Not checked") == 1
+    assert "Not checked: operator speed, as no shapes were recorded" in one_line(report)
     assert [name for name in all_rules() if name in one_line(report)] == []
 
 

@@ -1,13 +1,14 @@
 import functools
+import importlib.util
 import os
 import subprocess
 import sys
 import textwrap
 
+import forked
 import pytest
+from forked import ONE_THREAD
 from support import ROOT, cli
-
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
 
 
 @pytest.fixture(scope="session")
@@ -48,3 +49,16 @@ def run(tmp_path, environment):
         )
 
     return run_
+
+
+@pytest.fixture
+def quick(tmp_path):
+    """Like `run`, in a fraction of the time. Its detail is light unless it is told otherwise."""
+    pytest.importorskip("torch")
+    return functools.partial(forked.record, tmp_path)
+
+
+@pytest.fixture
+def jax():
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("jax is not installed")

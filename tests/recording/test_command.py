@@ -72,7 +72,7 @@ def test_the_capture_environment_respects_the_users_log(run, tmp_path):
 def test_refusals(run, tmp_path):
     missing = cli("record", "-o", tmp_path / "out", "python", "train.py")
     assert (missing.returncode, "Leave out `python`" in missing.stderr) == (2, True)
-    assert "No function of yours is called stpe" in run("", "--step", "stpe").stderr
+    assert "No function is called stpe" in run("", "--step", "stpe").stderr
     blocked = cli("record", "-o", tmp_path / "train.py/out", tmp_path / "train.py")
     assert (blocked.returncode, "cannot be written" in blocked.stderr) == (2, True)
 

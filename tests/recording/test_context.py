@@ -14,7 +14,7 @@ from dltoolkit.recording import lines
 
 torch = pytest.importorskip("torch")
 
-from dltoolkit.recording import torch_private  # noqa: E402
+from dltoolkit.recording.pytorch import private  # noqa: E402
 
 
 def record(folder, step, **options):
@@ -147,11 +147,11 @@ def test_without_the_private_marker_lines_still_come(tmp_path, monkeypatch, caps
         torch.ones(4).exp()
 
     monkeypatch.delattr(torch._C._profiler, "_RecordFunctionFast")
-    torch_private._find.cache_clear()
+    private._find.cache_clear()
     try:
         record(tmp_path, step)
     finally:
-        torch_private._find.cache_clear()
+        private._find.cache_clear()
     assert capsys.readouterr().err.count("has no torch._C._profiler._RecordFunctionFast") == 1
     assert column(tmp_path, "source_line", "exp") == [line_of(step, "exp")]
 

@@ -46,3 +46,16 @@ def test_the_rank_comes_from_the_launcher(tmp_path, monkeypatch, variables, expe
     monkeypatch.setattr("os.environ", variables)
     folder = Folder.of_this_process(tmp_path)
     assert (folder.rank, folder.world_size) == expected
+
+
+def test_the_users_files_stay_even_in_folders_of_our_names(tmp_path):
+    theirs = ["detail/notes.txt", "compile_log/mine.log", "timed_results.pt.trace.json"]
+    for name in theirs:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("the user's")
+    for _ in range(2):
+        run_job(tmp_path, [0], 1, "ours")
+        Folder(tmp_path).clock.write_text("ours")
+    assert [(tmp_path / name).read_text() for name in theirs] == ["the user's"] * 3
+    moved = {path.name for path in tmp_path.glob("earlier/**/*.*") if path.is_file()}
+    assert moved == {"timed.dltoolkit.json", "clock.json", "0-of-1.started"}

@@ -74,7 +74,8 @@ def test_results_are_unchanged_and_the_report_is_on_standard_error(torch_run, en
     plain = subprocess.check_output([sys.executable, WORKLOADS / "cnn.py"], env=environment)
     (_, full), (light_folder, light) = torch_run("cnn"), torch_run("cnn", "--detail", "light")
     assert full.stdout == light.stdout == plain.decode()
-    assert "CPU · 5 steps" in full.stderr
+    assert "Recorded 5 steps" in full.stderr
+    assert " · CPU · " in full.stderr
     assert not (light_folder / "detail").exists()
 
 

@@ -16,7 +16,7 @@ import dltoolkit
 from dltoolkit.api import updating
 from dltoolkit.batch import engines, summary
 from dltoolkit.store import cache, layout, origins, staging
-from dltoolkit.store.notes import File, Notes
+from dltoolkit.store.notes import File, Notes, write
 from dltoolkit.store.schema import TABLES
 from dltoolkit.store.schema.fleet import FLEET_TABLES
 
@@ -50,7 +50,7 @@ def recorded(folder):
     for rank in (0, 1):
         trace = tiny(folder / f"timed.rank{rank}.pt.trace.json", pid=rank + 1, rank=rank)
         notes = Notes(1, File.of(trace, folder), rank=rank, world_size=2)
-        notes.write(folder / f"timed.rank{rank}.dltoolkit.json")
+        write(notes, folder / f"timed.rank{rank}.dltoolkit.json")
     return folder
 
 

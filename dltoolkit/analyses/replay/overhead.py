@@ -18,12 +18,8 @@ _EVENTS = "(FROM events WHERE kind IN ('op', 'annotation', 'python', 'runtime'))
 
 # `profiler_overhead` knows only PyTorch. A recording of JAX has the measured step too.
 _OVERHEADS = """
-SELECT rank, overhead_ns, unprofiled_ns FROM profiler_overhead WHERE run_id = {0}
-UNION ALL
-SELECT p.rank, median_ns - unprofiled_ns, unprofiled_ns FROM rank_pace p JOIN (
-    SELECT min(try_cast(metadata ->> '$.recording.unprofiled_step_ns' AS BIGINT)) AS unprofiled_ns
-    FROM traces WHERE run_id = {0} AND producer <> 'pytorch')
-  ON mean_ns BETWEEN 0.85 * median_ns AND 1.15 * median_ns WHERE run_id = {0}"""
+SELECT rank, overhead_ns FROM profiler_overhead WHERE run_id = {0}
+UNION SELECT rank, overhead_ns FROM unprofiled_steps WHERE run_id = {0}"""
 
 
 def unprofiled(tables: Tables, sample: Sample, graph: DependencyGraph) -> Durations:

@@ -12,7 +12,17 @@ from dltoolkit.db.database import Row
 from dltoolkit.diagnosis.compare.measure import Measured, Tally
 
 # Steps of these origins are turns of the user's loop, whatever happens in them.
-CERTAIN = {"marker", "dispatch", "named", "optimizer", "loader", "backward", "module", "weights"}
+CERTAIN = {
+    "marker",
+    "dispatch",
+    "named",
+    "scan",
+    "optimizer",
+    "loader",
+    "backward",
+    "module",
+    "weights",
+}
 SAME_RATIO = 1.1
 MIN_SHARED_SHARE = 0.2  # Of each run's time, in calls that the other has too.
 ALL_SHARE = 0.9

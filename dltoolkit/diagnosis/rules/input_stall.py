@@ -1,14 +1,28 @@
 from collections.abc import Iterator
 
 from dltoolkit.analyses.replay.changes import Without
-from dltoolkit.common.wording import duration
+from dltoolkit.common.places import Source, place
+from dltoolkit.common.wording import duration, percent
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
+from dltoolkit.diagnosis.pace import clocked, feeding_workers
 from dltoolkit.diagnosis.rules.base import MIN_SHARE, MissingEvidenceError, rule, with_remedy
 
 # Without a device, workers take their cores from the operators, and the profiler inflates even
 # a loader that only indexes a tensor.
 MIN_HOST_SHARE = 0.10
+
+_FETCHES = "SELECT count(*) FROM events WHERE name ^@ 'enumerate(DataLoader)'"
+# ROCm's copies do not say whether their memory is pinned.
+_UPLOADS = """
+SELECT CASE WHEN bool_or(pageable) THEN 'pageable'
+    WHEN bool_and(pageable IS FALSE) THEN 'pinned' END
+FROM device_events WHERE direction = 'HtoD'"""
+_PINNING = {
+    "pageable": " and pin_memory=True",
+    "pinned": "",
+    None: " and, if unset, pin_memory=True",
+}
 
 
 @rule("input-stall", "data loading", causes=("input",))
@@ -30,6 +44,8 @@ def input_stall(run: MeasuredRun) -> Iterator[Finding]:
     queue, or its function or annotation has a name such as `get_batch` or `data_loading`.
     """
     if "input" not in run.activities:
+        if run.is_xla and clocked(run):  # The Python between its calls was sampled.
+            return
         mark = run.advice(
             '`with record_function("load_batch"):`',
             '`with jax.profiler.TraceAnnotation("load_batch"):`',
@@ -43,11 +59,18 @@ def input_stall(run: MeasuredRun) -> Iterator[Finding]:
     waits = "The GPU is idle" if run.basis == "device" else "The loop waits"
     cost = f"{duration(run.cost(saving.rank, 'input'))} {run.a_step}"
     detail = f"{waits} for {cost} while data is loaded."
-    pinned = " and pin_memory=True" if run.basis != "host" else ""
+    pinned = _PINNING[run.catalog.scalar(_UPLOADS)] if run.basis != "host" else ""
     has_workers = run.catalog.scalar("SELECT has_workers FROM main_loaders")
-    if has_workers:
+    if has_workers and not run.has_steps and run.catalog.scalar(_FETCHES) == 1:
+        title = "The recording holds the loader's start and its first batch"
+        detail += " That is paid once an epoch, and says little about later batches."
+        fix = (
+            "Record steps after the first batch. If epochs are short, set persistent_workers=True."
+        )
+    elif has_workers:
         title = "The loader's workers cannot keep up"
         detail += " As long as they set the pace, any other fix only lengthens this wait."
+        detail += _workers_line(run)
         fix = (
             "Raise num_workers up to the job's cores and set persistent_workers=True, or make "
             "each sample cheaper: prepare it once, and read it from the node's own disk."
@@ -66,3 +89,18 @@ def input_stall(run: MeasuredRun) -> Iterator[Finding]:
         source=main_source(run.sites(saving.rank, "input")),
     )
     yield with_remedy(finding, Without("input"), min_share=least)
+
+
+def _workers_line(run: MeasuredRun) -> str:
+    """A sentence on where the workers spend their time, if a recording sampled them."""
+    sampled = (workers for rank in clocked(run) for workers in feeding_workers(rank))
+    workers = max((each for each in sampled if each.lines), key=lambda each: each.ns, default=None)
+    if not workers:
+        return ""
+    line, ns = workers.lines[0]
+    source = Source(*line, exact=True)
+    code = f": `{text}`" if (text := run.code_at(source)) else ""
+    return (
+        f" A worker needs {duration(workers.ns // workers.batches)} for a batch, "
+        f"{percent(min(ns / workers.ns, 1))} of it at {place(source)}{code}."
+    )

@@ -7,10 +7,13 @@ from dltoolkit.common.places import source_of
 from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis import rules
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.summary import unprofiled
+from dltoolkit.diagnosis.pace import at_pace, pace, unprofiled_ns
+from dltoolkit.diagnosis.summary.busy import busy_time
 from dltoolkit.diagnosis.summary.cautions import cautions
+from dltoolkit.diagnosis.summary.job import job
 from dltoolkit.diagnosis.summary.memory import peak_memory
 from dltoolkit.diagnosis.summary.model import Attribution, Cost, Hotspot, Summary
+from dltoolkit.diagnosis.summary.unchecked import not_checked
 from dltoolkit.diagnosis.summary.utilization import modelled_share, utilization
 from dltoolkit.diagnosis.summary.verdict import verdict
 from dltoolkit.store.catalog import Catalog
@@ -32,7 +35,7 @@ SELECT string_agg(file || ':' || array_to_string(list_sort(lines), ','), '; ' OR
     FROM fusion_sources SEMI JOIN (
         SELECT trace_id, fusion_id FROM compiled_events
         JOIN (FROM kernels UNION ALL BY NAME FROM host_spans) USING (trace_id, event_id)
-        WHERE coalesce(top_op, name) = {} AND source_file = {} AND source_line IS NULL
+        WHERE {} IN (top_op, name) AND source_file = {} AND source_line IS NULL
             AND source_function IS NOT DISTINCT FROM {}) USING (trace_id, fusion_id)
     GROUP BY file)"""
 
@@ -41,6 +44,9 @@ def summarize(catalog: Catalog) -> Summary:
     """`catalog` holds one run."""
     run = MeasuredRun(catalog)
     findings, skipped, outlook = rules.apply(run)
+    findings, outlook = at_pace(run, findings, outlook)
+    findings.sort(key=lambda finding: -(finding.saving_ns or 0))
+    kept = pace(run)
     breakdown = _breakdown(run)
     steps = catalog.rows(_STEPS)[0]
     ranks = max(len(run.paces), 1)
@@ -61,10 +67,13 @@ def summarize(catalog: Catalog) -> Summary:
         steps=round(steps["steps"] / ranks),
         step_origin=steps["origin"],
         verdict=verdict(run, breakdown, findings),
-        step_ns=steps["step_ns"] or window_ns,
+        step_ns=kept.ns if kept else steps["step_ns"] or window_ns,
+        between_steps_ns=kept.between_ns if kept else None,
         mean_step_ns=sum(pace["mean_ns"] for pace in run.paces.values()) // ranks or window_ns,
-        unprofiled_step_ns=unprofiled.step_ns(run),
+        unprofiled_step_ns=unprofiled_ns(run),
+        job=job(run),
         breakdown=breakdown,
+        busy_time=busy_time(run),
         findings=findings,
         replay=outlook,
         hotspots=[_hotspot(catalog, row) for row in hotspots],
@@ -74,6 +83,7 @@ def summarize(catalog: Catalog) -> Summary:
         peak_memory=peak_memory(run),
         warnings=[*catalog.warnings(), *cautions(run)],
         skipped=skipped,
+        not_checked=not_checked(run, findings, skipped),
     )
 
 

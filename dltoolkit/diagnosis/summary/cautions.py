@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from dltoolkit.common.wording import duration, percent, ranges
+from dltoolkit.diagnosis import pace
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.summary import unprofiled
 
 LOST_LAUNCH_SHARE = 0.05
 DISTORTING_SHARE = 0.10
@@ -50,7 +50,7 @@ def cautions(run: MeasuredRun) -> Iterator[str]:
         _missing_ranks,
         _clocks,
         _overhead,
-        unprofiled.doubts,
+        pace.doubts,
         _run_ahead,
         inherited_work,
         _long_graph,
@@ -108,6 +108,8 @@ def _unrecorded(run: MeasuredRun) -> Iterator[str]:
 
 
 def _outside_steps(run: MeasuredRun) -> Iterator[str]:
+    if any(rank.job for rank in pace.clocked(run)):  # That accounts for all the time.
+        return
     if run.has_steps and (row := run.catalog.rows(_OUTSIDE)[0])["share"] >= OUTSIDE_SHARE:
         yield (
             f"{percent(row['share'])} of the host's recorded time lies outside the steps, and is "
@@ -154,7 +156,7 @@ def _overhead(run: MeasuredRun) -> Iterator[str]:
         if (share := run.share(row["rank"], added_ns)) >= DISTORTING_SHARE:
             heavy = (row["frame_events"] or row["memory_events"]) and not run.recordings
             how = "an estimate" if row["unprofiled_ns"] is None else "measured"
-            if row["unprofiled_ns"] and not unprofiled.step_ns(run):
+            if row["unprofiled_ns"] and not pace.unprofiled_ns(run):
                 return
             yield (
                 f"The profiler itself added roughly {duration(added_ns)} {run.a_step} "

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dltoolkit.common.places import Source
 from dltoolkit.diagnosis.findings import Finding, Outlook, Skipped
+from dltoolkit.diagnosis.summary.work import Work
 
 SHOWN_OVERHEAD = 0.03
 UNEVEN_RATIO = 1.15
@@ -54,6 +55,42 @@ class PeakMemory:
 
 
 @dataclass(frozen=True)
+class JobPart:
+    part: str
+    ns: int
+    share: float
+    source: Source | None  # The line that took most of it.
+
+
+@dataclass(frozen=True)
+class StepRange:
+    """Steps that followed each other without a profiler, and their mean length."""
+
+    first: int
+    count: int
+    step_ns: int
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """The mean step in the first third of a job, and in its last."""
+
+    first_ns: int
+    last_ns: int
+
+
+@dataclass(frozen=True)
+class Job:
+    wall_ns: int
+    parts: list[JobPart]  # They add up to `wall_ns`.
+    steps: int
+    recording_ns: int  # What the recorder itself took. It is within the part `other`.
+    has_ended: bool  # False while the job runs, and after a kill.
+    series: list[StepRange]
+    slowdown: Slowdown | None
+
+
+@dataclass(frozen=True)
 class Summary:
     run_id: str
     name: str
@@ -68,10 +105,13 @@ class Summary:
     steps: int  # Of one rank, warm-up included; 0 if none were found.
     step_origin: str | None
     verdict: str
-    step_ns: int
-    mean_step_ns: int
+    step_ns: int  # The pace: without a profiler if the job was clocked, else the median step.
+    between_steps_ns: int | None  # The part of it that ran between steps; None unless clocked.
+    mean_step_ns: int  # Of the profiled steps, which `breakdown` adds up to.
     unprofiled_step_ns: int | None  # Timed by `dltoolkit record`, unless it is in doubt.
+    job: Job | None  # None unless the whole run was clocked.
     breakdown: list[Cost]
+    busy_time: list[Work]  # What the computing is made of.
     findings: list[Finding]
     replay: Outlook | None  # None if no finding has a fix to replay.
     hotspots: list[Hotspot]
@@ -81,3 +121,4 @@ class Summary:
     peak_memory: PeakMemory | None
     warnings: list[str]
     skipped: list[Skipped]
+    not_checked: str | None  # Of those, what is most worth recording next.

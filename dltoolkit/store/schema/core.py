@@ -96,7 +96,7 @@ TABLES = {
                 "`marker`; `named` by the user; or what it was inferred from: `optimizer`, "
                 "`loader`, `annotation`, `backward`, `module`, `graph`, `compiled`, `function`, "
                 "`weights`, `sync` or mere `repetition`. `dispatch` for steps that end with the "
-                "operators that they dispatched.",
+                "operators that they dispatched, and `scan` for the turns of a compiled loop.",
             )
         },
     ),

@@ -3,12 +3,15 @@
 import hashlib
 import os
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from dltoolkit.common.errors import TraceError, reason
 from dltoolkit.ingest.source import open_source
 from dltoolkit.store.notes import VERSION, File, Notes
+
+T = TypeVar("T")
 
 CHUNK_BYTES = 1 << 20
 MAX_NOTES_BYTES = 1 << 24
@@ -28,6 +31,19 @@ def read_notes(path: Path) -> Notes:
         return msgspec.json.decode(text, type=Notes)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise TraceError(f"{path}: is damaged: {reason(error)}.") from error
+
+
+def read_beside(path: Path, kind: type[T]) -> T:
+    """A file that was still being written after the notes, and so has no digest in them."""
+    path = next((p for p in (path, path.with_name(f"{path.name}.gz")) if p.is_file()), path)
+    if not path.is_file():
+        raise TraceError(f"{path}: it is missing.")
+    with open_source(path) as source:
+        text = source.read(MAX_NOTES_BYTES)
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise TraceError(f"{path}: it is damaged: {reason(error)}.") from error
 
 
 def content_digest(path: Path) -> str:

@@ -15,7 +15,7 @@ from dltoolkit.ingest.discover import Input
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.dataflow import tables as dataflow
 from dltoolkit.ingest.enrich.memory.build import from_detail
-from dltoolkit.ingest.enrich.recording import files, join, shapes
+from dltoolkit.ingest.enrich.recording import clock, files, join, sampled, scan, shapes
 from dltoolkit.ingest.formats import detect
 from dltoolkit.ingest.trace import Identity, ingest_trace
 from dltoolkit.store.notes import File, Notes
@@ -31,6 +31,11 @@ def merge(run: Linked, paths: list[Path]) -> None:
             run.warnings.append(f"Left out {error}")
             continue
         if trace := waiting.pop(notes.trace.sha256, None):
+            if notes.trace.steps and (run.options.step or run.options.step_count):
+                raise TraceError(
+                    f"{path}: a recording's steps are chosen when it is made. Record it again, "
+                    "with `dltoolkit record --step NAME`."
+                )
             with database.temporary() as db:
                 if trace.rank is None and notes.rank is not None:
                     _state_rank(run, db, trace, notes)
@@ -57,18 +62,30 @@ def _apply(run: Linked, db: Connection, trace_id: str, notes: Notes, path: Path)
             warnings += _join_detail(run, db, trace_id, notes.detail, notes, path)
         except TraceError as error:
             warnings.append(f"Left out {error} Without it there are no exact lines.")
+    if notes.sampled:
+        sampled.place_gaps(run, db, trace_id, notes.sampled)
+    clocked, more = clock.facts(notes, path)
+    warnings += more
+    if notes.scan and (turns := scan.make_steps(run, db, trace_id, notes.scan)):
+        clocked |= turns
+        if "job" in clocked:
+            clock.count_as_steps(clocked["job"], notes.scan)
+    elif notes.scan:
+        warnings.append(scan.NO_STEPS)
     run.warnings.extend(warning for warning in warnings if warning not in run.warnings)
 
     # Timed steps that compile are no match for later ones, which may not.
-    spans, times = run.table(trace_id, "host_spans"), notes.unprofiled_steps_ns
+    spans = run.table(trace_id, "host_spans")
+    times = [clocked["pace"]["step_ns"]] if "pace" in clocked else notes.unprofiled_steps_ns
     compiles = scalar(db, f"SELECT count(step) FROM {spans} WHERE activity = 'compile'")
-    unprofiled_ns = round(statistics.median(times)) if times and not compiles else None
-    recording: dict[str, object] = {
-        "unprofiled_step_ns": unprofiled_ns,
+    recording = clocked | {
+        "unprofiled_step_ns": round(statistics.median(times)) if times and not compiles else None,
         "lines": notes.lines,
         "cpu": notes.cpu,
+        "slurm_job_id": notes.slurm_job_id,
     }
-    recording["slurm_job_id"] = notes.slurm_job_id
+    if clocked:
+        recording["rank"] = notes.rank
     traces = run.table(trace_id, "traces")
     metadata = msgspec.json.decode(scalar(db, f"SELECT metadata FROM {traces}"))
     text = msgspec.json.encode(metadata | {"recording": recording}).decode()

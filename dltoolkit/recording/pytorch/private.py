@@ -1,12 +1,13 @@
 """Every use of PyTorch's private interface. Each falls back, with a warning, if it is absent."""
 
+import contextlib
 import functools
 import gc
 import operator
 import os
 import sys
-import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ import torch
 from dltoolkit.recording.lines import Marker
 from dltoolkit.recording.patching import Undo, after_import, patch
 from dltoolkit.recording.settings import say
+from dltoolkit.recording.stacks import frames
 
 _CONSEQUENCES = {
     "_C._profiler._RecordFunctionFast": "the detailed steps are slower",
@@ -80,9 +82,9 @@ def is_profiling() -> bool:
     return bool(enabled and enabled())
 
 
-def mute_this_thread() -> None:
+def record_this_thread(on: bool) -> None:
     if enable := _find("autograd._enable_record_function"):
-        enable(False)
+        enable(on)
 
 
 def hide_from_compiler(*functions: Callable[..., Any], callees: bool = True) -> None:
@@ -104,7 +106,7 @@ def hide_from_compiler(*functions: Callable[..., Any], callees: bool = True) -> 
 def _hide_all_files() -> None:
     """Coarser, since a compiled function that calls one of our wrappers breaks its graph there."""
     if skip := _find("_dynamo.trace_rules.add"):
-        skip(__package__)
+        skip("dltoolkit.recording")
 
 
 def around_compiles(before: Callable[..., None], after: Callable[..., None]) -> None:
@@ -116,10 +118,9 @@ def around_compiles(before: Callable[..., None], after: Callable[..., None]) -> 
     after_import("torch._dynamo", register)
 
 
-def in_region() -> bool:
-    """Whether PyTorch has called the running code from inside an operator or a compiled region."""
-    frames = traceback.walk_stack(None)
-    return any(frame.f_code.co_filename.startswith(_REGION_FILES) for frame, _ in frames)
+def in_region(frame: FrameType | None) -> bool:
+    """Whether PyTorch has called this frame from inside an operator or a compiled region."""
+    return any(caller.f_code.co_filename.startswith(_REGION_FILES) for caller in frames(frame))
 
 
 def end_annotations() -> None:
@@ -155,17 +156,32 @@ def before_any_profiler(callback: Callable[[], None]) -> Undo:
     return patch(torch.autograd.profiler.profile, "_prepare_trace", prepare_trace)
 
 
-def show_saving() -> Undo:
-    """Have pickling, and so `torch.save`, read a tensor with the idle operator that NumPy does."""
-    if not (reduce := _find("Tensor._reduce_ex_internal")):
-        return lambda: None
+def show_exports() -> Undo:
+    """Have pickling (so `torch.save`) and DLPack read a tensor, with NumPy's idle operator.
 
-    def reduce_ex(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(tensor) is torch.Tensor and not tensor.is_conj():
-            tensor.resolve_conj()
-        return reduce(tensor, *args, **kwargs)
+    Otherwise it looks unused. This lasts throughout, as all steps must run the same operators.
+    """
 
-    return patch(torch.Tensor, "_reduce_ex_internal", reduce_ex)
+    def reading(export: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(export)
+        def read(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            if type(tensor) is torch.Tensor and not tensor.is_conj():
+                tensor.resolve_conj()
+            return export(tensor, *args, **kwargs)
+
+        return read
+
+    exports = [
+        (torch.Tensor, "__dlpack__"),
+        (torch, "to_dlpack"),
+        (torch.utils.dlpack, "to_dlpack"),
+    ]
+    if _find("Tensor._reduce_ex_internal"):
+        exports.append((torch.Tensor, "_reduce_ex_internal"))
+    undo = contextlib.ExitStack()
+    for owner, name in exports:
+        undo.callback(patch(owner, name, reading(getattr(owner, name))))
+    return undo.close
 
 
 def wrap_optimizer_steps(wrap: Callable[[Any], Any]) -> bool:

@@ -16,9 +16,9 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from dltoolkit.recording import torch_private
+from dltoolkit.recording.pytorch import private
+from dltoolkit.recording.pytorch.shared import SharedMemory
 from dltoolkit.recording.sources import UserFiles
-from dltoolkit.recording.torch_shared import SharedMemory
 from dltoolkit.recording.variables import dead_variables
 from dltoolkit.store.notes import Keeper, Memory, Older
 
@@ -46,7 +46,7 @@ class TorchCensus:
         self._lengths = list(map(len, self._watched))
         self._first_lengths = {id(container): len(container) for container in self._watched}
         self._keepers: dict[tuple[int, str, int], Keeper] = {}  # By container, file and line.
-        self._first_node = torch_private.next_node_number()
+        self._first_node = private.next_node_number()
 
     def after_line(self, file: str, line: int, function: str) -> None:
         """This runs inside the program's trace function, so it must not raise."""
@@ -109,7 +109,7 @@ def _sole_place(value: Any) -> tuple[str, int] | None:
     """Where a tensor's memory is, if it would be freed with the tensor."""
     if type(value) is not torch.Tensor or (storage := _storage(value)) is None:
         return None
-    is_sole = storage.resizable() and torch_private.is_sole_user(value, storage)
+    is_sole = storage.resizable() and private.is_sole_user(value, storage)
     return (str(storage.device), storage.data_ptr()) if is_sole else None
 
 
@@ -117,12 +117,22 @@ def _older(objects: list[Any], shared: SharedMemory) -> list[tuple[StorageWeakRe
     tensors = [o for o in objects if type(o) in _PLAIN][:MAX_SEEN]
     optimizers = [o for o in objects if issubclass(type(o), torch.optim.Optimizer)]
     parameters = [t for t in tensors if type(t) is torch.nn.Parameter]
+    # FSDP2 and tensor parallelism wrap this rank's shard of a parameter, and of its gradient.
+    sharded = [o for o in objects if _is_sharded(o) and vars(o).get("_is_param")]
+    gradients = [t.grad for t in parameters if t.is_leaf] + [t.grad for t in sharded]
+    parameters += [t for whole in sharded for t in _in(whole)]
     for optimizer in optimizers:
+        gradients += [
+            t.grad
+            for group in vars(optimizer).get("param_groups", ())
+            for t in _in(group)
+            if t.is_leaf
+        ]
         parameters += [t for group in vars(optimizer).get("param_groups", ()) for t in _in(group)]
     states = [state for o in optimizers for state in vars(o).get("state", {}).values()]
     roles = {
         "parameter": parameters,
-        "gradient": [t.grad for t in parameters if t.is_leaf and type(t.grad) in _PLAIN],
+        "gradient": [t for gradient in gradients for t in _in(gradient, depth=0)],
         "optimizer state": [t for state in states for t in _in(state)],
         None: tensors,
     }
@@ -141,10 +151,16 @@ def _older(objects: list[Any], shared: SharedMemory) -> list[tuple[StorageWeakRe
     return list(found.values())
 
 
+def _is_sharded(item: Any) -> bool:
+    return type(item).__name__ == "DTensor" and issubclass(type(item), torch.Tensor)
+
+
 def _in(item: Any, depth: int = 2) -> Iterator[torch.Tensor]:
     """The tensors that an object holds, or a NumPy array is a view of."""
     if type(item) in _PLAIN:
         yield item
+    elif _is_sharded(item):
+        yield from _in(item._local_tensor, depth)
     elif type(item).__name__ == "ndarray":
         yield from _in(item.base, depth)
     elif depth and not issubclass(type(item), _SHARED):
@@ -180,9 +196,9 @@ def _links(first: int | None) -> list[int]:
         if (node := pending.pop()) in seen:
             continue
         seen.add(node)
-        if (number := torch_private.node_number(node)) >= first:
+        if (number := private.node_number(node)) >= first:
             earlier = [child for child, _ in node.next_functions if child is not None]
-            if any(torch_private.node_number(child) < first for child in earlier):
+            if any(private.node_number(child) < first for child in earlier):
                 links.append(number)
             pending += earlier
     return sorted(links)[-MAX_ITEMS:]

@@ -1,0 +1,175 @@
+"""The pace that a recorded job keeps without a profiler, and how its profiled steps compare."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from dltoolkit.common.wording import duration
+from dltoolkit.diagnosis.findings import Finding, Outlook
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.store.clock import Loader, Stretch, Workers
+
+SAME_RATIO = 1.1  # Ranks keep pace with each other. The first speaks for those this close to it.
+CHANGED_RATIO = 1.5  # Between the profiled steps and the job's, beyond what the profiler can cost.
+QUEUE_RATIO = 1.25
+EVENT_NS = 1_000  # About what a profiler takes to record one.
+
+_EVENTS = """
+SELECT max(events / steps) FROM rank_pace JOIN (
+    SELECT rank_id, count(*) AS events FROM events e JOIN (
+        SELECT rank_id, trace_id, min(start_ns) AS from_ns, max(start_ns + dur_ns) AS to_ns
+        FROM windows WHERE role = 'steady' GROUP BY ALL) USING (trace_id)
+    WHERE e.start_ns BETWEEN from_ns AND to_ns GROUP BY rank_id) USING (rank_id)"""
+
+
+@dataclass(frozen=True)
+class Pace:
+    step_ns: int
+    samples_ns: list[int]  # Lengths of steps, or means of several, which show the noise.
+    between_ns: int = 0  # Validation, checkpoints and the like, shared out over the steps.
+
+    @property
+    def ns(self) -> int:
+        return self.step_ns + self.between_ns
+
+
+@dataclass(frozen=True)
+class WholeJob:
+    wall_ns: int
+    has_ended: bool
+    steps: int
+    recording_ns: int
+    stretches: list[Stretch]
+    series: list[tuple[int, int, int]]  # The first step, how many, and their mean length.
+
+
+@dataclass(frozen=True)
+class Clocked:
+    """What a recording knows of one rank besides its trace."""
+
+    rank: int | None = None
+    pace: Pace | None = None
+    job: WholeJob | None = None
+    loaders: tuple[Loader, ...] = ()
+    workers: tuple[Workers, ...] = ()
+    scan_turns: int | None = None
+
+
+def clocked(run: MeasuredRun) -> list[Clocked]:
+    """By rank. A trace's own header can hold anything under these names, which is passed over."""
+    return sorted(filter(None, map(_clocked, run.recordings)), key=lambda each: each.rank or 0)
+
+
+def pace(run: MeasuredRun) -> Pace | None:
+    """None unless the steps were clocked."""
+    paces = [each.pace for each in clocked(run) if each.pace]
+    slowest_ns = max((each.ns for each in paces), default=0)
+    return next((each for each in paces if each.ns * SAME_RATIO >= slowest_ns), None)
+
+
+def unprofiled_ns(run: MeasuredRun) -> int | None:
+    """The step alone. A recording without a clock has three such steps, which may be untypical."""
+    if kept := pace(run):
+        return kept.step_ns
+    timed_ns = _timed_ns(run)
+    return timed_ns if timed_ns and not _has_changed(run, timed_ns) else None
+
+
+def at_pace(
+    run: MeasuredRun, findings: list[Finding], outlook: Outlook | None
+) -> tuple[list[Finding], Outlook | None]:
+    """Savings were found in profiled steps. Where the job's are shorter, they keep their share."""
+    if not (kept := pace(run)) or not run.paces:
+        return findings, outlook
+    mean_ns = max(each["mean_ns"] for each in run.paces.values())
+    replayed_ns = (outlook and outlook.step_ns) or mean_ns
+
+    def scaled(ns: int | None, base_ns: int) -> int | None:
+        return ns and min(ns, ns * kept.step_ns // max(base_ns, 1), kept.step_ns)
+
+    findings = [
+        replace(
+            f, saving_ns=scaled(f.saving_ns, replayed_ns if f.saving_kind == "replay" else mean_ns)
+        )
+        if "job_ns" not in f.evidence
+        else f
+        for f in findings
+    ]
+    if outlook and outlook.step_ns:
+        outlook = replace(
+            outlook, step_ns=kept.ns, saving_ns=scaled(outlook.saving_ns, replayed_ns)
+        )
+    return findings, outlook
+
+
+def doubts(run: MeasuredRun) -> Iterator[str]:
+    """Warnings about the pace."""
+    ranks, kept = clocked(run), pace(run)
+    timed_ns = kept.step_ns if kept else _timed_ns(run)
+    if timed_ns and _has_changed(run, timed_ns):
+        profiled_ns = max(each["mean_ns"] for each in run.paces.values())
+        yield (
+            f"Without the profiler a step took {duration(timed_ns)}, against "
+            f"{duration(profiled_ns)} for the profiled ones. The profiler cannot explain that, so "
+            "the pace changed and the findings may be untypical. Record again with a larger "
+            "--warmup and more --steps, on cores of your own."
+        )
+    if not kept and any(each.scan_turns for each in ranks) and _may_be_inflated(run):
+        yield (
+            "The job is one compiled loop, and ended too soon to be timed without the profiler. "
+            "Its steps are that loop's turns, which are so short that "
+            "they look longer than they are."
+        )
+    for each in ranks[:1] if kept else ():
+        for workers in feeding_workers(each):
+            batch_ns = workers.ns // (workers.batches * workers.loader.workers)
+            if kept and batch_ns > QUEUE_RATIO * kept.ns:
+                yield (
+                    f"The loader's workers deliver a batch every {duration(batch_ns)}, and the "
+                    "steps were faster only because they had a queue of batches to use up. A "
+                    "longer job will wait for the loader. Record more steps to see that."
+                )
+
+
+def feeding_workers(rank: Clocked) -> list[Workers]:
+    """Those of the loaders that the steps take their batches from."""
+    feeding = {loader.made_at for loader in rank.loaders if loader.feeds_steps}
+    return [w for w in rank.workers if w.loader.made_at in feeding and w.batches * w.loader.workers]
+
+
+def _clocked(recording: dict[str, Any]) -> Clocked | None:
+    try:
+        found = msgspec.convert(recording, Clocked)
+    except msgspec.ValidationError:
+        return None
+    if found.pace and found.job:
+        between_ns = sum(stretch.ns for stretch in found.job.stretches if stretch.recurs)
+        kept = replace(found.pace, between_ns=between_ns // max(found.job.steps, 1))
+        return replace(found, pace=kept)
+    return found
+
+
+def _timed_ns(run: MeasuredRun) -> int | None:
+    times = (recording.get("unprofiled_step_ns") for recording in run.recordings)
+    return max((ns for ns in times if isinstance(ns, int)), default=None)
+
+
+def _may_be_inflated(run: MeasuredRun) -> bool:
+    mean_ns = max((each["mean_ns"] for each in run.paces.values()), default=0)
+    return bool(
+        (run.catalog.scalar(_EVENTS) or 0) * EVENT_NS * SAME_RATIO > (SAME_RATIO - 1) * mean_ns
+    )
+
+
+def _has_changed(run: MeasuredRun, timed_ns: int) -> bool:
+    from dltoolkit.analyses.replay.overhead import MOST_EVENT_NS
+
+    if not run.paces:
+        return False
+    lengths = [max(each[name] for each in run.paces.values()) for name in ("median_ns", "mean_ns")]
+    ratio = CHANGED_RATIO if pace(run) else QUEUE_RATIO
+    gap_ns = min(lengths) - ratio * timed_ns
+    is_faster = gap_ns > 0 and gap_ns > (run.catalog.scalar(_EVENTS) or 0) * MOST_EVENT_NS
+    return bool(timed_ns > ratio * max(lengths) or is_faster)

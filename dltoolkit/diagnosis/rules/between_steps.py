@@ -1,0 +1,104 @@
+from collections.abc import Iterator
+from typing import Literal
+
+from dltoolkit.common.places import Source, place, source_of
+from dltoolkit.common.wording import duration, percent
+from dltoolkit.db.database import Row, literal
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.pace import Clocked, clocked
+from dltoolkit.diagnosis.rules.base import rule
+from dltoolkit.store.clock import Line
+
+LARGE_SHARE = 0.15  # Of the job after its start-up.
+LEAST_NS = 200_000_000
+SMALL_BATCH_RATIO = 4
+
+_TITLES = {
+    "validation": "Validation takes much of the job",
+    "checkpoint": "Saving checkpoints takes much of the job",
+    "epoch-start": "Each epoch is slow to start",
+    "other": "Work between the steps takes much of the job",
+}
+
+_PART = """
+SELECT part, sum(ns)::BIGINT AS job_ns, sum(per_step_ns)::BIGINT AS per_step_ns,
+    sum(share) AS share, arg_max(COLUMNS('source_(.*)'), ns) AS 'source_\\1'
+FROM job_time WHERE recurs AND part = {part} AND rank IS NOT DISTINCT FROM {rank} GROUP BY part"""
+
+Advice = tuple[str, Literal["model", "bound"], Line | None]  # With the line to change, if another.
+
+
+@rule("between-steps", "the time between steps")
+def between_steps(run: MeasuredRun) -> Iterator[Finding]:
+    """Validation, checkpoints or the start of epochs take much of the job.
+
+    Why: a profiler sees a few training steps. What runs now and then between them can take longer
+    than all the steps together. `dltoolkit record` times it from the job's start to its end.
+
+    Fix: validate in batches at least as large as the training's, without gradients, and less
+    often. Save less often, or to the node's own disk. Keep a loader's workers between epochs.
+
+    Saving: the part's time, shared out over the job's steps. For running it less often, half of
+    that. Where the fix removes a cause, such as a tiny batch, the whole is an upper bound.
+
+    When it is wrong: the parts are told by the names of functions and by what they call, so other
+    work that calls the model between steps, such as a rollout, counts as validation. A short trial
+    run may validate more often, for its length, than the real job does.
+    """
+    rank = next((each for each in clocked(run) if each.job), None)
+    if not (rank and rank.job and rank.job.steps):
+        return
+    working_ns = sum(s.ns for s in rank.job.stretches if s.recurs or s.part == "steps")
+    for part, title in _TITLES.items():
+        ns = sum(s.ns for s in rank.job.stretches if s.recurs and s.part == part)
+        if ns < max(LARGE_SHARE * working_ns, LEAST_NS):
+            continue
+        query = _PART.format(part=literal(part), rank=literal(rank.rank))
+        row = run.catalog.rows(query)[0]
+        fix, kind, line = _advice(run, rank, row)
+        where = f", most of it at {place(source_of(row))}" if line and row["source_file"] else ""
+        yield Finding(
+            title=title,
+            detail=(
+                f"It takes {duration(ns)}{where}. That is {percent(ns / working_ns)} of the job "
+                f"after its start-up, and {duration(row['per_step_ns'])} for each step."
+            ),
+            fix=fix,
+            source=Source(*line, exact=True) if line else source_of(row),
+            saving_ns=row["per_step_ns"] // (2 if kind == "model" else 1),
+            saving_kind=kind,
+            evidence=row,
+            query=query,
+        )
+
+
+def _advice(run: MeasuredRun, rank: Clocked, row: Row) -> Advice:
+    feeding = [loader for loader in rank.loaders if loader.feeds_steps]
+    if row["part"] == "validation":
+        size = max((loader.batch_size or 0 for loader in feeding), default=0)
+        for loader in rank.loaders:
+            if not loader.feeds_steps and 0 < (loader.batch_size or 0) * SMALL_BATCH_RATIO <= size:
+                fix = (
+                    f"Raise this loader's batch_size from {loader.batch_size} to {size} or more, "
+                    "as in training."
+                )
+                return fix, "bound", loader.made_at
+        lighter = run.advice("under torch.no_grad()", "in one jitted function", "on the device")
+        fix = (
+            "Validate half as often, or on half of the data. See also that it runs in large "
+            f"batches, {lighter}."
+        )
+        return fix, "model", None
+    if row["part"] == "checkpoint":
+        fix = (
+            "Save half as often. Writing to the node's own disk, or in the background, gains more."
+        )
+        return fix, "model", None
+    if row["part"] == "other":
+        return "Run this line half as often, or make it cheaper.", "model", None
+    for loader in feeding:
+        if loader.workers and not loader.persistent:
+            fix = "Give this loader persistent_workers=True, so that its workers start only once."
+            return fix, "bound", loader.made_at
+    return "Do this once before the loop, or prepare the next epoch during this one.", "bound", None

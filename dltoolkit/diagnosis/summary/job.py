@@ -1,0 +1,54 @@
+"""What a report says of the whole job, of which the trace holds a few steps."""
+
+import itertools
+from typing import get_args
+
+from dltoolkit.common.places import source_of
+from dltoolkit.db.database import literal
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.pace import clocked
+from dltoolkit.diagnosis.summary.model import Job, JobPart, Slowdown, StepRange
+from dltoolkit.store.clock import Part
+
+SLOWDOWN_RATIO = 1.2
+LEAST_RANGES = 12
+
+
+def job(run: MeasuredRun) -> Job | None:
+    """That of the first rank, which usually writes the checkpoints."""
+    rank = next((each for each in clocked(run) if each.job), None)
+    if not rank or not rank.job:
+        return None
+    rows = run.catalog.rows(f"FROM job_time WHERE rank IS NOT DISTINCT FROM {literal(rank.rank)}")
+    parts = []
+    for part in get_args(Part):
+        own = [row for row in rows if row["part"] == part]
+        ns = sum(row["ns"] for row in own)
+        largest = max((r for r in own if r["source_file"]), key=lambda r: r["ns"], default=None)
+        parts.append(JobPart(part, ns, ns / max(rank.job.wall_ns, 1), source_of(largest)))
+    series = [StepRange(*entry) for entry in rank.job.series]
+    return Job(
+        wall_ns=rank.job.wall_ns,
+        parts=parts,
+        steps=rank.job.steps,
+        recording_ns=rank.job.recording_ns,
+        has_ended=rank.job.has_ended,
+        series=series,
+        slowdown=_slowdown(series),
+    )
+
+
+def _slowdown(series: list[StepRange]) -> Slowdown | None:
+    """Each third of the job must be no faster than the one before it."""
+    if len(series) < LEAST_RANGES:
+        return None
+    edges = (len(series) * n // 3 for n in range(4))
+    first, middle, last = (_mean_ns(series[a:b]) for a, b in itertools.pairwise(edges))
+    is_slower = last > SLOWDOWN_RATIO * first and first <= middle <= SLOWDOWN_RATIO * last
+    return Slowdown(first, last) if is_slower else None
+
+
+def _mean_ns(series: list[StepRange]) -> int:
+    """Without the slowest, which may be an accident."""
+    kept = sorted(series, key=lambda each: each.step_ns)[:-1]
+    return sum(each.step_ns * each.count for each in kept) // max(sum(e.count for e in kept), 1)

@@ -1,0 +1,52 @@
+"""Give the Python between a JAX program's calls its lines, from the stacks that were sampled."""
+
+from dltoolkit.db import database
+from dltoolkit.db.database import Connection, literal
+from dltoolkit.ingest.dialects.user_code import INPUT_NAME
+from dltoolkit.ingest.enrich.base import Linked
+from dltoolkit.store.notes import Sampled
+
+SHORTEST_NS = 500_000  # Samples are a millisecond apart, so they say nothing of a shorter gap.
+
+_TYPES = dict.fromkeys(("step", "end_ns", "line"), "BIGINT") | {
+    "file": "VARCHAR",
+    "function": "VARCHAR",
+    "functions": "VARCHAR[]",
+}
+
+# The samples of a step tile it. Each gap is cut where they change.
+_CUT = """
+WITH lines AS (
+    SELECT step, file, line, function,
+        len([f FOR f IN functions IF f = 'DataLoader' OR regexp_matches(f, {input})]) > 0 AS loads,
+        coalesce(s.start_ns + lag(end_ns) OVER in_step, -(1::BIGINT << 62)) AS from_ns,
+        if(lead(end_ns) OVER in_step IS NULL, 1::BIGINT << 62, s.start_ns + end_ns) AS to_ns
+    FROM ({sampled}) JOIN {steps} s USING (step)
+    WINDOW in_step AS (PARTITION BY step ORDER BY end_ns)
+), pieces AS (
+    SELECT h.* REPLACE (
+        greatest(h.start_ns, from_ns) AS start_ns,
+        least(h.start_ns + dur_ns, to_ns) - greatest(h.start_ns, from_ns) AS dur_ns,
+        if(loads, 'input', activity) AS activity, if(loads, 'input', phase) AS phase,
+        coalesce(file, source_file) AS source_file, coalesce(line, source_line) AS source_line,
+        coalesce(function, source_function) AS source_function,
+        if(file IS NULL, source_exact, true) AS source_exact)
+    FROM {spans} h LEFT JOIN lines l
+        ON l.step = if(activity IN ('python', 'input') AND source_file IS NULL
+            AND dur_ns >= {shortest}, h.step, NULL)
+        AND from_ns < h.start_ns + dur_ns AND to_ns > h.start_ns AND to_ns > from_ns
+)
+SELECT * REPLACE (row_number() OVER (ORDER BY span_id, start_ns) - 1 AS span_id)
+FROM pieces ORDER BY span_id"""
+
+
+def place_gaps(run: Linked, db: Connection, trace_id: str, sampled: list[Sampled]) -> None:
+    rows = [{name: getattr(sample, name) for name in _TYPES} for sample in sampled]
+    select = _CUT.format(
+        sampled=database.from_rows(rows, _TYPES),
+        input=literal(INPUT_NAME),
+        steps=run.table(trace_id, "steps"),
+        spans=run.table(trace_id, "host_spans"),
+        shortest=SHORTEST_NS,
+    )
+    run.replace(db, trace_id, "host_spans", select)

@@ -1,0 +1,75 @@
+"""A job that is one compiled loop: its turns are the steps."""
+
+from typing import Any
+
+from dltoolkit.db.database import Connection, rows
+from dltoolkit.ingest.enrich.base import Linked
+from dltoolkit.ingest.enrich.recording.join import ATTRIBUTED
+from dltoolkit.store.notes import Scan
+
+LEAST_TURNS = 3
+MAX_STEPS = 200  # Later turns are like them, and would only slow the analysis.
+MAIN_SHARE = 0.5  # Of all operators' time. A loop with less was not the job.
+
+NO_STEPS = (
+    "No steps were found, so the program was recorded from its start. The times include set-up. "
+    "If there is a loop, name its step with --step."
+)
+
+# The work that runs once in each turn. Where the profiler stopped early, that has the most usual
+# count; some ran once less than the rest.
+_STARTS = """
+CREATE OR REPLACE TABLE turns AS
+WITH work AS (
+    SELECT name, start_ns, dur_ns, device FROM {device_events}
+    UNION ALL BY NAME
+    SELECT name, start_ns, dur_ns FROM {ops} WHERE NOT EXISTS (FROM {device_events})
+), counted AS (
+    SELECT name, device, count(*) AS calls, min(start_ns) AS first_ns FROM work
+    GROUP BY ALL HAVING calls BETWEEN {least} AND {turns} AND (calls = {turns} OR {is_cut})
+), leader AS (
+    FROM counted WHERE calls >= (SELECT mode(calls) FROM counted) - 1 ORDER BY first_ns LIMIT 1
+)
+SELECT row_number() OVER in_order - 1 AS step, start_ns,
+    lead(start_ns) OVER in_order - start_ns AS dur_ns
+FROM work w JOIN leader l ON l.name = w.name AND l.device IS NOT DISTINCT FROM w.device
+WINDOW in_order AS (ORDER BY start_ns)"""
+
+_SEEN = """
+SELECT count(*) AS turns, min(start_ns) AS from_ns, max(start_ns) AS to_ns,
+    (SELECT sum(dur_ns) FILTER (start_ns BETWEEN (SELECT min(start_ns) FROM turns)
+        AND (SELECT max(start_ns) FROM turns)) / sum(dur_ns) FROM ({busy})) AS share
+FROM turns"""
+
+_STEPPED = """
+SELECT t.* REPLACE (if(t.start_ns < s.start_ns + s.dur_ns, s.step, NULL) AS step)
+FROM {table} t ASOF LEFT JOIN kept s ON t.start_ns >= s.start_ns ORDER BY {order}"""
+
+
+def make_steps(run: Linked, db: Connection, trace_id: str, scan: Scan) -> dict[str, Any] | None:
+    """Gives the keys for the trace's metadata; None if the loop's turns are not in the trace."""
+    tables = {name: run.table(trace_id, name) for name in (*ATTRIBUTED, "host_spans", "traces")}
+    is_cut = scan.profiled_ns is not None
+    db.execute(_STARTS.format(**tables, least=LEAST_TURNS, turns=scan.turns, is_cut=is_cut))
+    busy = (
+        f"SELECT start_ns, dur_ns FROM {tables['host_spans']} WHERE activity = 'operator' "
+        f"UNION ALL SELECT start_ns, dur_ns FROM {tables['device_events']}"
+    )
+    seen = rows(db, _SEEN.format(busy=busy))[0]
+    if seen["turns"] < LEAST_TURNS or (seen["share"] or 0) < MAIN_SHARE:
+        return None
+    db.execute(
+        f"CREATE OR REPLACE TABLE kept AS FROM turns WHERE dur_ns > 0 AND step < {MAX_STEPS}"
+    )
+    steps = f"SELECT kept.*, rank, 'scan' AS origin FROM kept, {tables['traces']} ORDER BY step"
+    run.replace(db, trace_id, "steps", steps)
+    for name in (*ATTRIBUTED, "host_spans"):
+        order = "span_id" if name == "host_spans" else "t.start_ns, event_id"
+        run.replace(db, trace_id, name, _STEPPED.format(table=tables[name], order=order))
+
+    found: dict[str, Any] = {"scan_turns": scan.turns}
+    left = scan.turns - seen["turns"]
+    if scan.profiled_ns and scan.ns and left >= seen["turns"]:
+        step_ns = (scan.ns - scan.profiled_ns) // left
+        found["pace"] = {"step_ns": step_ns, "samples_ns": [step_ns]}
+    return found

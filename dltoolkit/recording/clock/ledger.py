@@ -1,0 +1,164 @@
+"""Share out the time from one step's end to the next between the step and what ran beside it."""
+
+import os
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from dltoolkit.recording.clock.labels import RECORDING, Label, Labeller
+from dltoolkit.recording.clock.series import Series
+from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.stacks import Stack
+from dltoolkit.recording.syntax import Loop
+from dltoolkit.store.clock import Line, Loader, Part, Steps, Stretch
+
+# `plain` steps set the pace. A `disturbed` one waits for the recorder, or for another rank's.
+Kind = Literal["warm-up", "timed", "disturbed", "plain"]
+Sample = tuple[Stack | None, int]  # With its length. None stands for the recorder's own work.
+
+MAX_STRETCHES = 200
+MAX_LOADERS = 32
+RECENT_STEPS = 9
+LEAST_PAUSE_NS = 2_000_000
+LEAST_PAUSE_SHARE = 0.2  # Of a step. A smaller excess is noise.
+SAMPLING_ERROR_NS = 25_000_000
+RARE_SHARE = 0.6  # Of the steps. A statement that is seen in more of them is a part of the step.
+USUAL_RATIO = 3  # A statement that takes at most this many times its usual time is of the step.
+
+
+class Ledger:
+    """The account of a job for one choice of its loop. `earlier` is the time before that choice."""
+
+    def __init__(
+        self, loop: Loop | None, steps: int, earlier: Iterable[Sample], user_files: UserFiles
+    ) -> None:
+        self.token = os.urandom(8).hex()
+        self.loop = loop
+        self.series = Series()
+        self.warm_up = Steps(count=steps)
+        self.profiled = Steps()
+        self.recording_ns = 0
+        self.loaders: set[Loader] = set()
+        self.waits: dict[Kind, deque[tuple[int, int]]] = defaultdict(lambda: deque(maxlen=16))
+        self._steps = self._first_step = steps
+        self._labeller = Labeller(loop, user_files)
+        self._between: Counter[Label] = Counter()
+        self._usual: Counter[object] = Counter()  # Each statement's time within the steps.
+        self._seen: Counter[object] = Counter()  # The steps in which it was sampled.
+        self._open: Counter[Label] = Counter()  # Since the last step's end.
+        self._starts_epoch = False
+        self._recent: dict[Kind, deque[int]] = defaultdict(lambda: deque(maxlen=RECENT_STEPS))
+        for stack, ns in earlier:
+            self._before_steps(self._label(stack), ns)
+
+    def sample(self, stack: Stack | None, ns: int) -> None:
+        self._open[self._label(stack)] += ns
+
+    def open_loader(self, loader: Loader, stack: Stack) -> None:
+        label = self._label(stack)
+        feeds = label.recurs and label.part in ("steps", "epoch-start")
+        self._starts_epoch |= feeds
+        if len(self.loaders) < MAX_LOADERS:
+            self.loaders.add(
+                Loader(loader.made_at, loader.batch_size, loader.workers, loader.persistent, feeds)
+            )
+
+    def end_steps(self, kind: Kind, ns: int, count: int = 1) -> None:
+        """The samples since the last call belong to these."""
+        sampled, self._open = _scaled(self._open, ns), Counter()
+        own_ns = sampled.pop(RECORDING, 0)
+        self.recording_ns += own_ns
+        between = self._pauses(kind, sampled, ns - own_ns) if sampled else {}
+        if owed_ns := self.series.caught_up(sum(between.values())):
+            between = _scaled(between, sum(between.values()) - owed_ns)
+        self._between.update(between)
+        self._seen.update({label.statement for label in sampled})
+        for label in sampled.keys() - between.keys():
+            self._usual[label.statement] += sampled[label]
+        self._starts_epoch = False
+        ns -= own_ns + sum(between.values())
+        self._recent[kind].append((ns - owed_ns) // count)
+        waited_ns = sum(v for k, v in sampled.items() if k.loads and k not in between)
+        self.waits[kind].append((waited_ns, ns))
+        if kind == "plain":
+            self.series.add(Steps(self._steps, count, ns), is_regular=not between)
+        else:
+            total = self.warm_up if kind == "warm-up" else self.profiled
+            total.count, total.ns = total.count + count, total.ns + ns
+        self._steps += count
+
+    def skip(self, ns: int) -> None:
+        """The recorder took this long after the last step."""
+        self._open.clear()
+        self.recording_ns += ns
+
+    def waited(self, kind: Kind, ns: int) -> None:
+        if not self.series.waited(ns if kind == "plain" else 0) or kind != "plain":
+            (self.warm_up if kind == "warm-up" else self.profiled).ns += ns
+
+    def closing(self, ns: int) -> tuple[list[Stretch], int, int]:
+        """The stretches, the time in the loop and the recorder's, if the job ended `ns` later."""
+        tail = _scaled(self._open or {Label("other", None, statement=("", 0)): 1}, ns)
+        own_ns = tail.pop(RECORDING, 0)
+        inside = {label: part for label, part in tail.items() if label.in_loop}
+        paused = self._pauses("plain", inside, sum(inside.values()), is_cut=True)
+        paused |= {label: part for label, part in tail.items() if not label.in_loop}
+        owed_ns = min(self.series.owed_ns, sum(paused.values()))
+        paused = _scaled(paused, sum(paused.values()) - owed_ns)
+        between = self._between + Counter(paused)
+        return _stretches(between), ns - own_ns - sum(paused.values()), self.recording_ns + own_ns
+
+    def _label(self, stack: Stack | None) -> Label:
+        return RECORDING if stack is None else self._labeller.label(stack)
+
+    def _before_steps(self, label: Label, ns: int) -> None:
+        if label is RECORDING:
+            self.recording_ns += ns
+        elif label.in_loop and label.part != "epoch-start":
+            self.warm_up.ns += ns
+        elif label.recurs or not self.loop:
+            self._between[label] += ns
+        else:
+            self._between[Label("start-up", label.line)] += ns
+
+    def _pauses(
+        self, kind: Kind, sampled: Mapping[Label, int], ns: int, is_cut: bool = False
+    ) -> dict[Label, int]:
+        """What did not belong to the step. A line that runs in every step is a part of it."""
+        recent = self._recent[kind] or max(self._recent.values(), key=len)
+        typical_ns = sorted(recent)[len(recent) // 3] if recent else ns
+        excess_ns = ns - typical_ns * (not is_cut)
+        if excess_ns < max(LEAST_PAUSE_NS, LEAST_PAUSE_SHARE * typical_ns):
+            return {}
+        is_new_epoch = self._starts_epoch or any(not label.in_loop for label in sampled)
+        found: Counter[Label] = Counter()
+        for label, part in sampled.items():
+            if label.loads and (is_new_epoch or label.part == "epoch-start"):
+                found[label._replace(part="epoch-start")] += part
+            elif label.part != "steps" and self._is_rare(label.statement, sampled):
+                found[label] += part
+        # The step's length is exact, and the samples only say what filled it.
+        is_all = found.total() + SAMPLING_ERROR_NS > excess_ns and not is_cut
+        return _scaled(found, excess_ns) if is_all else dict(found)
+
+    def _is_rare(self, statement: object, sampled: Mapping[Label, int]) -> bool:
+        ns = sum(part for label, part in sampled.items() if label.statement == statement)
+        steps = self._steps - self._first_step
+        is_longer = ns * max(steps, 1) > USUAL_RATIO * self._usual[statement]
+        return is_longer and self._seen[statement] <= RARE_SHARE * steps
+
+
+def _scaled(times: Mapping[Label, int], total_ns: int) -> dict[Label, int]:
+    whole = max(sum(times.values()), 1)
+    return {label: ns * total_ns // whole for label, ns in times.items()}
+
+
+def _stretches(between: Counter[Label]) -> list[Stretch]:
+    # A statement that calls the model is validation also while it loads, or adds up errors.
+    validating = {label.statement for label in between if label.part == "validation"}
+    sums: Counter[tuple[Part, Line | None, bool]] = Counter()
+    for place, (label, ns) in enumerate(between.most_common()):
+        is_vague = label.part == "other" or (label.part == "epoch-start" and not label.in_loop)
+        part = "validation" if is_vague and label.statement in validating else label.part
+        sums[part, label.line if place < MAX_STRETCHES else None, label.recurs] += ns
+    return [Stretch(part, line, ns, recurs) for (part, line, recurs), ns in sums.most_common()]

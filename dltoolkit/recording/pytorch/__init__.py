@@ -1,0 +1,1 @@
+"""Recording with PyTorch. Imported only once the program has imported torch."""

@@ -1,0 +1,63 @@
+"""Python's stack: as plain values, and with marks that tell one call of a function from another."""
+
+import ctypes
+import inspect
+import os
+import sys
+from types import FrameType
+from typing import Any
+
+from dltoolkit.store.clock import Line
+
+Stack = tuple[Line, ...]  # The outermost first.
+
+HOME = os.path.dirname(__file__)
+
+
+class Tag:
+    """Stands for one call of a function, and lives in its frame in place of a trace function.
+
+    To keep the frame itself would keep its variables, and so its tensors, after the call.
+    """
+
+    __slots__ = ("trace",)
+
+    def __init__(self, trace: Any) -> None:
+        self.trace = trace
+
+    def __call__(self, frame: FrameType, event: str, arg: object) -> None:
+        if self.trace:
+            self.trace = self.trace(frame, event, arg) or self.trace
+
+
+def tag(frame: FrameType) -> Tag:
+    if type(found := frame.f_trace) is not Tag:
+        found = frame.f_trace = Tag(found)
+    return found
+
+
+def frames(frame: FrameType | None) -> list[FrameType]:
+    """That frame and its callers, the outermost first."""
+    found = []
+    while frame:
+        found.append(frame)
+        frame = frame.f_back
+    return found[::-1]
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    """A copy of the frame's variables, which leaves nothing behind that would keep their values."""
+    found = dict(frame.f_locals)
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        # Python keeps a snapshot in the frame. After a trace function it would write that back,
+        # emptied or not, unless it has done so already.
+        snapshot = frame.f_locals
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+        if sys.getrefcount(snapshot) <= 3:  # The program does not hold it, from `locals()`.
+            for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars):
+                snapshot.pop(name, None)
+    return found
+
+
+def stack_of(frame: FrameType | None) -> Stack:
+    return tuple((f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames(frame))

@@ -1,0 +1,229 @@
+"""Find a program's loop from the calls that it repeats, and report each turn as a step.
+
+When a call comes again from the same place, the deepest frame that has lasted since the last time
+is the one that loops. A turn of that loop is the first such call beneath each call that this frame
+makes from that line.
+"""
+
+import time
+from dataclasses import dataclass, field
+from enum import IntEnum
+from types import CodeType, FrameType
+
+from dltoolkit.recording.backend import Backend
+from dltoolkit.recording.lines import OnFrame
+from dltoolkit.recording.recorder import Recorder
+from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.stacks import HOME, Tag, frames, stack_of, tag
+from dltoolkit.recording.syntax import VALIDATION, Loop, code_at
+
+FEW_TURNS = 4  # So short a loop is a part of the step of the one around it.
+FEW_BEFORE_OTHER = 10  # So is this, if the outer one goes on to another update, as in a GAN.
+TINY_TURN_NS = 1_000_000  # And one whose turns are as short as this, unless it trains.
+LONGEST_TURN_NS = 2_000_000_000  # An outer turn that takes longer is too much to profile.
+SETTLED_TURNS = 2 * FEW_BEFORE_OTHER + 2
+LONGER_RATIO = 2  # A later loop is the main one once it has run this many times as long.
+IDLE_NS = 50_000_000
+MAX_PLACES = 10_000
+
+
+class Kind(IntEnum):
+    """The more of training a call is, the better it marks the program's main loop."""
+
+    CALL = 0  # Of a model, a jitted function or a CUDA graph; or just a turn of a loop.
+    GRADIENT = 1
+    UPDATE = 2
+
+
+@dataclass(slots=True)
+class Callee:
+    backend: Backend
+    key: object  # Tells it from others that are called from the same place.
+    name: str
+    kind: Kind
+    is_step: bool = False  # Each call is a step, from wherever it comes.
+
+
+@dataclass(slots=True, eq=False)
+class Repeat:
+    """A loop, and the call that marks its turns."""
+
+    callee: Callee
+    loop: Loop
+    code: CodeType | None = None  # Of the looping frame; None if the loop's own line marks them.
+    is_sole: bool = True  # Nothing else is called from its place, so anything called there counts.
+    count: int = 1
+    total_ns: int = 0  # In turns during which the followed loop stood still.
+    last_ns: int = field(default_factory=time.perf_counter_ns)
+    frame: Tag | None = None
+    call: Tag | None = None  # That the frame made in the last turn.
+
+
+@dataclass(slots=True)
+class _Sighting:
+    tags: list[Tag]
+    ns: int
+    turns: int  # Of the followed loop.
+
+
+class StepFinder:
+    def __init__(self, recorder: Recorder, user_files: UserFiles) -> None:
+        self.followed: Repeat | None = None
+        self.calls = 0
+        self._recorder = recorder
+        self._user_files = user_files
+        self._turns = 0
+        self._has_failed = False
+        self._covered: object = self  # A frame beneath the call that made the last step.
+        self._sightings: dict[tuple[object, object], _Sighting] = {}
+        self._known: set[object] = set()
+        self._last_callees: dict[object, object] = {}
+        self._repeats: dict[tuple[object, int, int], Repeat] = {}
+
+    def on_call(self, callee: Callee, frame: FrameType) -> None:
+        """Say that this frame, of the main thread, calls that."""
+        if frame.f_trace is self._covered or self._recorder.is_busy or self._has_failed:
+            return
+        try:
+            self.calls += 1
+            if not (self.followed and self._is_step(self.followed, callee, frame)):
+                self._track(callee, frame)
+        except Exception as error:
+            self._has_failed = True
+            self._recorder.fail(error)
+
+    def turn(self, repeat: Repeat) -> None:
+        """Say that the followed loop has turned."""
+        now_ns = time.perf_counter_ns()
+        repeat.total_ns += now_ns - repeat.last_ns
+        repeat.count += 1
+        self._turns += 1
+        self._recorder.step(repeat.callee.backend)
+        repeat.last_ns = time.perf_counter_ns()
+
+    def offer(self, repeat: Repeat, on_line: OnFrame | None = None) -> bool:
+        """Follow this loop if it has outlasted the followed one, or is more of a training loop."""
+        old = self.followed
+        if old and repeat.callee.kind <= old.callee.kind:
+            is_brief = old.count < min(repeat.count, FEW_TURNS)
+            is_longer = is_brief or repeat.total_ns > LONGER_RATIO * old.total_ns
+            if repeat.callee.kind < old.callee.kind or not is_longer or self._validates(repeat):
+                return False
+        return self._follow(repeat, on_line)
+
+    def forget(self) -> None:
+        """What has been repeated so far was only set-up."""
+        self.followed, self._covered = None, self
+        self._sightings.clear()
+        self._repeats.clear()
+
+    def _follow(self, repeat: Repeat, on_line: OnFrame | None = None) -> bool:
+        old, self.followed, self._covered = self.followed, repeat, self
+        if not self._recorder.follow(repeat.callee.backend, repeat.loop, repeat.count, on_line):
+            self.followed = old
+        repeat.last_ns = time.perf_counter_ns()
+        return self.followed is repeat
+
+    def _is_step(self, repeat: Repeat, callee: Callee, frame: FrameType) -> bool:
+        """True also if the call tells nothing new."""
+        ours = repeat.callee
+        is_alike = (callee.kind is Kind.UPDATE) == (ours.kind is Kind.UPDATE)
+        if callee.is_step and ours.is_step and (callee.key == ours.key or repeat.is_sole):
+            self.turn(repeat)
+            return True
+        if repeat.code and is_alike and (repeat.is_sole or callee.key == ours.key):
+            looping: FrameType | None = frame
+            line, call = repeat.loop.path[-1][1], None
+            while looping and (looping.f_code is not repeat.code or looping.f_lineno != line):
+                call, looping = looping, looping.f_back
+            if looping:
+                if call and call.f_trace is repeat.call:
+                    self._covered = tag(frame)
+                    return True
+                repeat.call, repeat.callee.name = call and tag(call), callee.name
+                if looping.f_trace is not repeat.frame or repeat.count < FEW_TURNS:
+                    repeat.frame = tag(looping)
+                    self._track(callee, frame)  # It may be a turn of a loop around this one.
+                if self.followed is repeat:
+                    self.turn(repeat)
+                return True
+        # A jitted function shows its kind only once it has been called.
+        is_new = callee.key not in self._known and ours.kind is not Kind.UPDATE
+        if callee.kind > ours.kind or is_new or (repeat.count < SETTLED_TURNS and is_alike):
+            return False
+        idle_ns = time.perf_counter_ns() - repeat.last_ns
+        return callee.kind < ours.kind or idle_ns < IDLE_NS or not self._recorder.is_open
+
+    def _track(self, callee: Callee, frame: FrameType) -> None:
+        callers = frames(frame)
+        place = tuple((id(each.f_code), each.f_lineno) for each in callers)
+        now = _Sighting(list(map(tag, callers)), time.perf_counter_ns(), self._turns)
+        if len(self._sightings) > MAX_PLACES:
+            self._sightings.clear()
+            self._last_callees.clear()
+            self._known.clear()
+        self._known.add(callee.key)
+        before, self._sightings[callee.key, place] = self._sightings.get((callee.key, place)), now
+        is_sole = self._last_callees.get(place) == callee.key
+        self._last_callees[place] = callee.key
+        if callee.is_step and not self.followed:
+            self._follow(Repeat(callee, Loop.above(stack_of(frame))))
+            return
+        if not before:
+            if callee.kind is Kind.UPDATE and not self.followed and not self._turns:
+                self._turns += 1  # The warm-up can give lines, should the program end early.
+                self._recorder.follow(callee.backend, Loop.above(stack_of(frame)), 1)
+            return
+
+        lasting = [n for n, mark in enumerate(now.tags) if mark is before.tags[n]]
+        if not lasting or _is_inside_step(callers[: lasting[-1] + 1]):
+            return
+        looping = callers[depth := lasting[-1]]
+        call = now.tags[depth + 1] if depth + 1 < len(callers) else None
+        key = callee.key, id(looping.f_code), looping.f_lineno
+        if not (repeat := self._repeats.get(key)):
+            with self._recorder.working():
+                # If others are called from the same line, the innermost loop goes through them.
+                loop = Loop.at(stack_of(looping), outward=not (is_sole or call))
+                self._repeats[key] = Repeat(callee, loop, looping.f_code, is_sole or bool(call))
+            repeat = self._repeats[key]
+        if repeat is self.followed or (call and call is repeat.call):
+            return
+        repeat.callee, repeat.frame, repeat.call = callee, now.tags[depth], call
+        repeat.count += 1
+        turns, turn_ns = now.turns - before.turns, now.ns - before.ns
+        if self.followed and repeat.loop.holds(self.followed.loop):
+            if self._is_part(self.followed, repeat, turns, turn_ns):
+                repeat.total_ns = self.followed.total_ns
+                self._follow(repeat)
+                return
+        elif not turns or not self.followed:
+            repeat.total_ns += turn_ns
+        self.offer(repeat)
+
+    def _is_part(self, inner: Repeat, outer: Repeat, turns: int, turn_ns: int) -> bool:
+        """Whether so many turns of the inner loop make one step, and not an epoch."""
+        is_other = outer.callee.key != inner.callee.key
+        if self._validates(outer) or not turns:
+            return False
+        if is_other and turns <= FEW_BEFORE_OTHER:
+            return inner.callee.kind is not Kind.UPDATE or outer.callee.kind is Kind.UPDATE
+        if inner.callee.kind is not Kind.CALL or turn_ns > LONGEST_TURN_NS:
+            return False
+        is_hidden = not self._user_files[inner.loop.path[-1][0]]  # As the tokens of `generate` are.
+        return is_hidden or turns <= FEW_TURNS or inner.total_ns < TINY_TURN_NS * inner.count
+
+    def _validates(self, repeat: Repeat) -> bool:
+        file, line, function = repeat.loop.path[-1]
+        words = f"{repeat.callee.name} {function} {code_at(file, line)}"
+        return bool(VALIDATION.search(words))
+
+
+def _is_inside_step(callers: list[FrameType]) -> bool:
+    """An optimizer that drives another, as DeepSpeed's ZeRO does, may step it once a group."""
+    codes = (frame.f_code for frame in callers if not frame.f_code.co_filename.startswith(HOME))
+    return any(
+        code.co_name == "step"
+        and ("Optimizer" in code.co_qualname or "deepspeed" in code.co_filename)
+        for code in codes
+    )

@@ -1,0 +1,1 @@
+"""Recording with JAX. Imported only once the program has imported jax."""

@@ -1,0 +1,181 @@
+"""Record with JAX's profiler."""
+
+import contextlib
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import jax
+
+from dltoolkit.recording.backend import Purpose
+from dltoolkit.recording.lines import Marker
+from dltoolkit.recording.patching import Undo, patch
+from dltoolkit.recording.settings import say
+from dltoolkit.recording.sources import holds
+from dltoolkit.recording.stacks import HOME, Stack
+from dltoolkit.store.clock import Loader
+
+_start_trace = jax.profiler.start_trace
+
+
+class JaxBackend:
+    name = "jax"
+    suffix = ".xplane.pb"
+    marker: Marker | None = None  # The programs in the trace hold the lines.
+    compiles_by_running = True
+
+    def __init__(self) -> None:
+        self.waits_for_steps = False  # If so, `pending` must be given the last call's result.
+        self.pending: object = None
+        self.is_profiling = False
+        self.is_running_eagerly: Callable[[], bool] = lambda: False
+        self._foreign_folder: Path | None = None
+        self._is_started: Callable[[], bool] = lambda: False
+        try:
+            from jax._src import core, source_info_util, traceback_util, xla_bridge
+
+            self._is_started = xla_bridge.backends_are_initialized
+            self.is_running_eagerly = core.trace_state_clean
+            for frames in (source_info_util, traceback_util):
+                frames.register_exclusion(HOME)
+        except (ImportError, AttributeError) as error:
+            say(f"This JAX lacks a private function ({error}), so only steps are recorded.")
+
+    def devices(self, frame: FrameType | None = None) -> tuple[str, ...]:
+        # The profiler would start them, before the program has chosen or connected its own.
+        return ("all",) if self._is_started() and not (frame and self.tuning_steps()) else ()
+
+    def tuning_steps(self) -> int:
+        """With PGLE, JAX profiles a function's first calls, and then compiles it again."""
+        settings = jax.config.values
+        return settings["jax_pgle_profiling_runs"] + 1 if settings.get("jax_enable_pgle") else 0
+
+    def threads(self) -> int:
+        return os.cpu_count() or 1
+
+    def can_switch(self) -> bool:
+        return True
+
+    def can_restart(self) -> bool:
+        return True
+
+    def hide_from_compiler(self, *functions: Callable[..., Any]) -> None:
+        """JAX compiles only what it is given."""
+
+    def session(self, purpose: Purpose, execution_trace: Path | None = None) -> "_JaxSession":
+        return _JaxSession(self)
+
+    def end_graph(self) -> None:
+        """XLA's graph costs nothing to record."""
+
+    def step_marker(self, number: int) -> AbstractContextManager[Any]:
+        marker: AbstractContextManager[Any]
+        marker = jax.profiler.StepTraceAnnotation("step", step_num=number)
+        return marker
+
+    def end_step(self, result: object) -> None:
+        """A call returns before its work is done, and nothing ties a CPU's work to its call.
+
+        A GPU's kernels are tied to their launches, so it may run behind as it always does.
+        """
+        pending, self.pending = self.pending, None
+        if self.waits_for_steps:
+            known = result is not None or pending is not None
+            self.wait_for((result, pending) if known else jax.live_arrays())
+
+    def synchronize(self) -> None:
+        self.wait_for(jax.live_arrays())
+
+    def wait_for(self, result: object) -> None:
+        leaves = jax.tree.leaves(result)
+        arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array) and not _is_traced(leaf)]
+        jax.block_until_ready([array for array in arrays if not array.is_deleted()])
+
+    def modules(self, search: bool) -> None:
+        return None
+
+    def census(self) -> None:
+        return None
+
+    def watch_profilers(self, on_start: Callable[[], None]) -> Undo:
+        def announced(start: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(start)
+            def wrapper(log_dir: Any, *args: Any, **kwargs: Any) -> Any:
+                self._foreign_folder = Path(log_dir).absolute()
+                on_start()
+                return start(log_dir, *args, **kwargs)
+
+            return wrapper
+
+        undo = contextlib.ExitStack()
+        for name in ("start_trace", "trace"):
+            undo.callback(patch(jax.profiler, name, announced(getattr(jax.profiler, name))))
+        with contextlib.suppress(AttributeError):
+            undo.callback(self._postpone_tuning(jax._src.profiler.PGLEProfiler))
+        return undo.close
+
+    def watch_loaders(self, on_start: Callable[[Loader, Stack], None]) -> Undo:
+        return lambda: None
+
+    def foreign_trace(self) -> Path | None:
+        return _newest_trace(self._foreign_folder) if self._foreign_folder else None
+
+    def after_fork(self) -> None:
+        """JAX cannot run in a forked process."""
+
+    def _postpone_tuning(self, tuner: Any) -> Undo:
+        """PGLE raises an error if it finds a profiler running. It tunes in a later call instead."""
+        trace = tuner.trace
+        return patch(tuner, "trace", lambda runner: trace(None if self.is_profiling else runner))
+
+
+class _JaxSession:
+    def __init__(self, backend: JaxBackend) -> None:
+        self._backend = backend
+        self._scratch: Path | None = None
+        self._trace = b""
+
+    def start(self) -> None:
+        options = jax.profiler.ProfileOptions()
+        options.python_tracer_level = 0  # It slows every Python call.
+        self._scratch = Path(tempfile.mkdtemp(prefix="dltoolkit-"))
+        _start_trace(self._scratch, profiler_options=options)
+        self._backend.is_profiling = True
+        self._backend.waits_for_steps = jax.default_backend() == "cpu"
+
+    def stop(self) -> None:
+        self._backend.is_profiling = self._backend.waits_for_steps = False
+        self._backend.pending = None
+        if self._scratch:
+            try:
+                jax.profiler.stop_trace()
+                if trace := _newest_trace(self._scratch):
+                    self._trace = trace.read_bytes()
+            finally:
+                shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def save(self, path: Path) -> list[str]:
+        path.write_bytes(self._trace)
+        if jax.default_backend() != "gpu" or b"/device:GPU" in self._trace:
+            return []
+        return [
+            "The job used a GPU, but the trace has no kernel. Look for a message about CUPTI in "
+            "the job's log. `dltoolkit doctor` checks whether recording works on this machine."
+        ]
+
+    def has_work(self, path: Path) -> bool:
+        return holds(path, rb"PjitFunction|jit_")
+
+
+def _is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def _newest_trace(folder: Path) -> Path | None:
+    return max(folder.glob("plugins/profile/*/*.xplane.pb"), key=os.path.getmtime, default=None)

@@ -1,0 +1,83 @@
+"""Time a job that is one compiled loop, whose turns no Python sees."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from dltoolkit.recording.recorder import Recorder
+from dltoolkit.recording.xla.backend import JaxBackend
+from dltoolkit.store.notes import Scan
+
+LEAST_TURNS = 8
+MANY_TURNS = 1000  # With so many, the profiler can cost more than the work.
+PROFILED_SECONDS = 0.2  # Of such a loop. The rest of it gives the pace.
+
+_COMPILED = "/jax/core/compile/backend_compile_duration"
+
+
+class Scans:
+    def __init__(self, recorder: Recorder, backend: JaxBackend) -> None:
+        self.turns = 0  # Of the longest outermost loop that was traced since the last call.
+        self._recorder = recorder
+        self._backend = backend
+        self._depth = 0
+        self._compiled_ns = 0
+        jax.monitoring.register_event_duration_secs_listener(self._on_duration)
+
+    @contextlib.contextmanager
+    def tracing(self, turns: int) -> Iterator[None]:
+        if not self._depth and turns >= LEAST_TURNS:
+            self.turns = max(self.turns, turns)
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
+    def after_call(self, result: object) -> None:
+        """The first call of a program with a loop. If it comes again, its calls are the steps."""
+        turns, self.turns = self.turns, 0
+        recorder, began_ns = self._recorder, self._compiled_ns
+        window = recorder.opening.window
+        if recorder.is_busy or not (window and window.is_open and began_ns and recorder.is_owner):
+            return
+        ends: list[int] = []
+
+        def wait() -> None:
+            with contextlib.suppress(Exception):  # The program will meet its own error.
+                self._backend.wait_for(result)
+                ends.append(time.perf_counter_ns())
+
+        (waiter := threading.Thread(target=wait, name="dltoolkit", daemon=True)).start()
+        waiter.join(PROFILED_SECONDS if turns >= MANY_TURNS else recorder.opening.seconds_left)
+        profiled_ns = None
+        if not ends:
+            profiled_ns = time.perf_counter_ns() - began_ns
+            with recorder.working():
+                recorder.opening.close(wait=False)
+        is_seen = not profiled_ns or not ends  # Else it ended while the profiler was stopped.
+        scan = Scan(turns, None, profiled_ns)
+        waiter.join()
+        if ends and ends[0] - began_ns > (((old := recorder.saver.scan) and old.ns) or 0):
+            scan.ns = ends[0] - began_ns if is_seen else None
+            recorder.saver.scan = scan
+
+    def _on_duration(self, event: str, _seconds: float, **_: object) -> None:
+        if event == _COMPILED:
+            self._compiled_ns = time.perf_counter_ns()
+
+
+def turns_of(loop: str, args: Any, kwargs: Any) -> int:
+    """Of a call of `scan` or `fori_loop`; 0 if only the running program knows."""
+    with contextlib.suppress(Exception):  # JAX will say what is wrong with the arguments.
+        if loop == "fori_loop":
+            given = dict(zip(("lower", "upper"), args, strict=False)) | kwargs
+            bounds = given["upper"], given["lower"]
+            return bounds[0] - bounds[1] if all(type(bound) is int for bound in bounds) else 0
+        given = dict(zip(("f", "init", "xs", "length"), args, strict=False)) | kwargs
+        return int(given.get("length") or jax.tree.leaves(given["xs"])[0].shape[0])
+    return 0

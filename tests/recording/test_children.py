@@ -1,0 +1,117 @@
+"""Ranks and loader workers that the script starts by itself."""
+
+import signal
+
+import msgspec
+import pytest
+from support import analyze, select
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+TRAIN = """
+import os, subprocess, sys, torch, torch.distributed as dist
+def train(rank):
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(9):
+        model(torch.ones(2, 4)).sum().backward()
+        optimizer.step()
+"""
+STARTS = {
+    "spawn": """
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(train, nprocs=2)
+""",
+    "processes": """
+ranks = [torch.multiprocessing.Process(target=train, args=(n,)) for n in range(2)]
+[rank.start() for rank in ranks], [rank.join() for rank in ranks]
+""",
+    "as Lightning does": """
+if "LOCAL_RANK" not in os.environ:
+    os.environ["LOCAL_RANK"] = "0"
+    subprocess.Popen([sys.executable, __file__], env=os.environ | {"LOCAL_RANK": "1"})
+train(int(os.environ["LOCAL_RANK"]))
+""",
+}
+
+
+@pytest.mark.parametrize("how", STARTS)
+def test_ranks_are_one_run(quick, how):
+    done = quick(TRAIN + STARTS[how], env=LOOPBACK)
+    assert (done.returncode, done.stderr.count("dltoolkit:")) == (0, 1), done.stderr
+    counts = "SELECT rank, count(*) FROM steps GROUP BY rank ORDER BY rank"
+    assert select(done.folder, counts) == [(0, 5), (1, 5)]
+
+
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [
+        ("import torch\nprint(torch.__name__)", "no operator of PyTorch or JAX ran"),
+        (
+            "import torch\ndef work(): torch.ones(4).exp()\n"
+            "(child := torch.multiprocessing.Process(target=work)).start()\nchild.join()",
+            "left its work to other processes",
+        ),
+    ],
+)
+def test_an_empty_recording_says_why(quick, source, why):
+    done = quick(source)
+    assert "Nothing was recorded" in done.stderr
+    assert why in done.stderr
+    assert not list(done.folder.glob("timed*"))
+
+
+QUEUED = """
+import time, torch
+class Slow(torch.utils.data.Dataset):
+    def __len__(self):
+        return {steps}
+    def __getitem__(self, index):
+        time.sleep(0.15 * {workers})
+        return index
+weight = torch.ones(4, requires_grad=True)
+optimizer = torch.optim.SGD([weight])
+queue = dict(num_workers={workers}, prefetch_factor=12 // {workers})
+for index in torch.utils.data.DataLoader(Slow(), None, **queue):
+    time.sleep(0.01 if index else 2.2)
+    weight.sum().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(("workers", "stop"), [(1, True), (4, False)])
+def test_a_loader_behind_a_full_queue_is_timed_again_when_that_is_empty(quick, workers, stop):
+    done = quick(QUEUED.format(steps=36, workers=workers), stop=stop)
+    timed = done.notes["trace"]["steps"]
+    assert (timed[0] > 12, len(timed)) == (True, 5 if workers == 1 else 8)
+    first = analyze(done.folder).findings[0]
+    assert first.rule == "input-stall"
+    assert "train.py:7 in __getitem__: `time.sleep(" in first.detail
+
+
+def test_a_job_that_ends_before_its_queue_is_empty_is_warned(quick):
+    report = analyze(quick(QUEUED.format(steps=12, workers=1)).folder)
+    assert any("a queue of batches to use up" in warning for warning in report.warnings)
+
+
+def test_the_clock_can_be_read_after_a_kill(quick):
+    source = """
+        import json, os, signal, time, torch
+        weight = torch.ones(4, requires_grad=True)
+        optimizer = torch.optim.SGD([weight])
+        for number in range(10**6):
+            weight.sum().backward()
+            optimizer.step()
+            time.sleep(0.01)
+            if number > 20 and json.load(open("out/detail/clock.json"))["series"][10:]:
+                os.kill(os.getpid(), signal.SIGKILL)
+    """
+    done = quick(source)
+    job = analyze(done.folder).job
+    assert (done.returncode, job.has_ended, job.steps > 18) == (-signal.SIGKILL, False, True)
+    assert sum(part.ns for part in job.parts) == job.wall_ns
+
+    clock = done.folder / "detail/clock.json"
+    clock.write_bytes(msgspec.json.encode(done.clock | {"token": "another"}))
+    report = analyze(done.folder)
+    assert (report.job, any("another run" in text for text in report.warnings)) == (None, True)

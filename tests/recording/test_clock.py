@@ -1,0 +1,178 @@
+"""The account of a job, from samples and ticks whose times are known by construction."""
+
+import json
+
+import pytest
+from simulator import Simulator
+from support import MS, analyze
+
+from dltoolkit.ingest.enrich.recording.clock import steady
+from dltoolkit.recording.clock.ledger import Ledger
+from dltoolkit.recording.clock.series import MAX_ENTRIES, Series
+from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.syntax import Loop
+from dltoolkit.store.clock import Steps
+
+SCRIPT = """\
+data = prepare()
+for epoch in range(4):
+    order = reorder(data)
+    for number, batch in enumerate(order):
+        train(batch)
+        error = evaluate(batch)
+        if number == 4:
+            draw(batch)
+    for batch in held_out:
+        total += model(batch)
+    torch.save(model, "last.pt")
+torch.save(model, "final.pt")
+"""
+MODEL = ("/site-packages/torch/nn/modules/module.py", 1, "_call_impl")
+
+
+def account(tmp_path, timeline):
+    """`timeline` has (line, milliseconds), where None for a line is the end of a step."""
+    (file := tmp_path / "train.py").write_text(SCRIPT)
+    loop = Loop.at(((str(file), 5, "<module>"),))
+    ledger = Ledger(loop, 0, [(((str(file), 1, "<module>"),), 700 * MS)], UserFiles())
+    since_ns = 0
+    for line, ms in timeline:
+        if line:
+            ledger.sample(((str(file), line, "<module>"), *[MODEL] * (line == 10)), ms * MS)
+            since_ns += ms * MS
+        else:
+            ledger.end_steps("plain", since_ns)
+            since_ns = 0
+    stretches, in_loop_ns, _ = ledger.closing(since_ns)
+    found = {(s.part, s.line[1], s.recurs): s.ns / MS for s in stretches}
+    return found, [steps.ns / MS for steps in ledger.series.entries], in_loop_ns
+
+
+def test_each_part_gets_its_time_and_its_line(tmp_path):
+    step = [(6, 10), (4, 5), (5, 35), (None, 0)]
+    epoch = [*step * 5, (8, 90), *step * 5, (9, 100), (10, 300), (11, 200)]
+    timeline = [*epoch, *[(3, 60), (4, 40), *epoch] * 3, (12, 150)]
+    found, steps, in_loop_ns = account(tmp_path, timeline)
+    assert found == pytest.approx(
+        {
+            ("start-up", 1, False): 700,
+            ("validation", 9, True): 400,
+            ("validation", 10, True): 1200,
+            ("checkpoint", 11, True): 800,
+            ("checkpoint", 12, False): 150,
+            ("epoch-start", 3, True): 180,
+            ("epoch-start", 4, True): 120,
+            ("other", 8, True): 360,
+        },
+        abs=15,  # The first batch of an epoch is all counted as its start.
+    )
+    assert (steps, in_loop_ns) == (pytest.approx([50] * 40, abs=0.001), pytest.approx(0, abs=9))
+
+
+def test_what_runs_in_every_step_is_of_the_step_even_when_it_is_slow(tmp_path):
+    lengths = [10, 12, 9, 11, 80, 10, 60, 10]
+    found, steps, _ = account(
+        tmp_path, [x for ms in lengths for x in ((6, ms), (5, 30), (None, 0))]
+    )
+    assert (list(found), steps) == ([("start-up", 1, False)], [30 + ms for ms in lengths])
+
+
+def test_a_series_stays_small_and_loses_no_time():
+    series = Series()
+    for number in range(100_000):
+        series.add(Steps(number, 1, number), is_regular=True)
+    assert len(series.entries) <= MAX_ENTRIES
+    assert sum(steps.ns for steps in series.entries) == sum(range(100_000))
+    assert max(steps.count for steps in series.entries) < 1000
+
+
+@pytest.mark.parametrize("host_ms", [5, 25, 42, 45])
+def test_a_host_that_runs_ahead_keeps_the_devices_pace(host_ms):
+    series, host, device = Series(), 0, 0
+    for number in range(1, 101):
+        host += host_ms * MS
+        device = max(device, host - host_ms * MS) + 50 * MS
+        series.add(Steps(number, 1, host_ms * MS), is_regular=True)
+        if number in (4, 8, 16, 32, 64):
+            series.waited(device - host)
+            host = device
+    kept = steady(series.entries)
+    assert sum(steps.ns for steps in kept) / sum(steps.count for steps in kept) == 50 * MS
+
+
+@pytest.mark.parametrize(
+    ("lengths", "pace"),
+    [
+        ([20] * 20 + [100] * 30, 100),  # A queue has run dry.
+        ([660, *[20] * 7] * 6 + [660, 20], 100),  # Eight workers deliver in bursts.
+        ([50] * 15 + [5000] + [50] * 4, 50),  # One accident.
+        ([40, 60] * 10, 50),
+    ],
+)
+def test_the_pace_is_that_of_the_later_steps_in_whole_rounds(lengths, pace):
+    kept = steady([Steps(number, 1, ns) for number, ns in enumerate(lengths)])
+    assert sum(steps.ns for steps in kept) / sum(steps.count for steps in kept) == pace
+
+
+def job_report(tmp_path, stretches, loaders=(), series=()):
+    """Profiled steps of 40 ms, half of it loading. The job made 100 steps of 30 ms."""
+    sim = Simulator(gpu=False)
+    for _ in range(6):
+        with sim.step():
+            with sim.annotation("load_batch"):
+                sim.work(20_000)
+            sim.cpu_op("aten::mm", 20_000)
+    stretches = [("steps", 3, 3000, False), ("start-up", 1, 2000, False), *stretches]
+    job = {"wall_ns": sum(s[2] for s in stretches) * MS + 500 * MS, "recording_ns": 500 * MS}
+    job |= {"has_ended": True, "steps": 100, "series": series}
+    job["stretches"] = [
+        {"part": part, "line": ["train.py", line, "main"], "ns": ms * MS, "recurs": recurs}
+        for part, line, ms, recurs in stretches
+    ]
+    pace = {"step_ns": 30 * MS, "samples_ns": [30 * MS]}
+    sim.header["recording"] = {"lines": {}, "pace": pace, "job": job, "loaders": loaders}
+    sim.write(tmp_path / "trace.json")
+    return analyze(tmp_path / "trace.json")
+
+
+def loader(line, size, feeds, workers=0):
+    return {"made_at": ["train.py", line, "main"], "batch_size": size, "workers": workers} | {
+        "persistent": False,
+        "feeds_steps": feeds,
+    }
+
+
+def test_findings_are_ranked_by_what_they_save_of_the_job(tmp_path):
+    stretches = [("validation", 9, 6000, True), ("checkpoint", 11, 400, True)]
+    report = job_report(tmp_path, stretches, [loader(2, 64, True), loader(7, 1, False)])
+    assert (report.step_ns, report.between_steps_ns) == (94 * MS, 64 * MS)
+    found = [(f.rule, f.saving_ns / MS) for f in report.findings]
+    assert found == [("between-steps", 60), ("input-stall", pytest.approx(15, abs=0.1))]
+    assert (report.findings[0].source.line, "from 1 to 64" in report.findings[0].fix) == (7, True)
+    job = json.loads(report.to_json())["job"]
+    assert [(part["part"], part["ns"] // MS) for part in job["parts"]] == [
+        *(("start-up", 2000), ("steps", 3000), ("validation", 6000)),
+        *(("checkpoint", 400), ("epoch-start", 0), ("other", 500)),
+    ]
+    assert "100 steps · 94 ms a step, 64 ms of it between steps" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("stretch", "fix"),
+    [
+        (("epoch-start", 3, 2000, True), "persistent_workers=True"),
+        (("checkpoint", 11, 2000, True), "Save half as often"),
+        (("checkpoint", 12, 2000, False), None),  # Once, at the end.
+        (("validation", 9, 300, True), None),
+    ],
+)
+def test_only_large_parts_that_recur_are_findings(tmp_path, stretch, fix):
+    report = job_report(tmp_path, [stretch], [loader(2, 64, True, workers=4)])
+    fixes = [finding.fix for finding in report.findings if finding.rule == "between-steps"]
+    assert [fix in text for text in fixes] == [True] * bool(fix)
+
+
+@pytest.mark.parametrize(("growth", "is_shown"), [(1, True), (0, False)])
+def test_steps_that_slow_down_are_shown(tmp_path, growth, is_shown):
+    series = [[n, 1, (20 + growth * n + 200 * (n == 25)) * MS] for n in range(30)]
+    assert ("The steps slow down" in str(job_report(tmp_path, [], series=series))) == is_shown

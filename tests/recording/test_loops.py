@@ -1,0 +1,307 @@
+"""A step is one turn of the user's loop, however that is written.
+
+Each program calls `exp` a known number of times in a turn, and five turns are timed.
+"""
+
+import pytest
+from support import select
+
+SET_UP = """
+import time, torch
+from torch import nn
+x = torch.ones(4)
+a, b = nn.Linear(4, 4), nn.Linear(4, 4)
+def sgd(model):
+    return torch.optim.SGD(model.parameters(), lr=0.001)
+def learn(model, optimizer):
+    model(x).exp().sum().backward()
+    optimizer.step()
+"""
+# name: (program, calls of exp in a turn, its turns that the clock can see)
+LOOPS = {
+    "a critic's loop within the generator's": (
+        """
+critic, generator = sgd(a), sgd(b)
+for _ in range(12):
+    for _ in range(3):
+        learn(a, critic)
+    learn(b, generator)
+""",
+        4,
+        12,
+    ),
+    "two optimizers in one function": (
+        """
+def train(first, second):
+    learn(a, first)
+    learn(a, first)
+    learn(b, second)
+both = sgd(a), sgd(b)
+for _ in range(12):
+    train(*both)
+""",
+        3,
+        12,
+    ),
+    "a list of optimizers": (
+        """
+both = sgd(a), sgd(b)
+for _ in range(12):
+    b(a(x)).exp().sum().backward()
+    for optimizer in both:
+        optimizer.step()
+""",
+        1,
+        12,
+    ),
+    "accumulated gradients": (
+        """
+optimizer = sgd(a)
+for number in range(48):
+    a(x).exp().sum().backward()
+    if number % 4 == 3:
+        optimizer.step()
+""",
+        4,
+        12,
+    ),
+    "short epochs": (
+        """
+def epoch(optimizer):
+    for _ in range(3):
+        learn(a, optimizer)
+optimizer = sgd(a)
+for _ in range(6):
+    epoch(optimizer)
+""",
+        1,
+        18,
+    ),
+    "training after an evaluation": (
+        """
+with torch.no_grad():
+    for _ in range(30):
+        a(x).cos()
+optimizer = sgd(a)
+for _ in range(12):
+    learn(a, optimizer)
+""",
+        1,
+        12,
+    ),
+    "a closure of L-BFGS": (
+        """
+optimizer = torch.optim.LBFGS(a.parameters(), 0.01, 6, 99, tolerance_grad=0, tolerance_change=0)
+def closure():
+    optimizer.zero_grad()
+    loss = a(x).exp().sum()
+    loss.backward()
+    return loss
+for _ in range(2):
+    optimizer.step(closure)
+""",
+        1,
+        12,
+    ),
+    "gradients applied by hand": (
+        """
+for _ in range(13):
+    state = x
+    for _ in range(6):
+        state = a(state).exp() / 9
+    state.sum().backward()
+""",
+        6,
+        13,
+    ),
+    "inference, layer by layer": (
+        """
+for _ in range(13):
+    for layer in (a, b):
+        layer(x).exp()
+""",
+        2,
+        13,
+    ),
+    "a Runge-Kutta step that calls a model": (
+        """
+def advance():
+    for _ in range(4):
+        a(x).exp()
+for _ in range(12):
+    advance()
+""",
+        4,
+        12,
+    ),
+    "a simulation": (
+        """
+class Field:
+    def __init__(self):
+        self.u = torch.ones(4)
+    def advance(self):
+        for _ in range(3):
+            self.u = self.u.exp() / 9
+        time.sleep(0.01)
+def main():
+    field = Field()
+    for _ in range(13):
+        field.advance()
+main()
+""",
+        3,
+        12,
+    ),
+    "a simulation after a set-up loop": (
+        """
+for _ in range(4):
+    x.cos()
+    time.sleep(0.01)
+number = 0
+while number < 13:
+    x.exp()
+    time.sleep(0.01)
+    number += 1
+""",
+        1,
+        12,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_step_is_one_turn(quick, name):
+    program, calls, turns = LOOPS[name]
+    done = quick(SET_UP + program)
+    assert (done.returncode, len(done.notes["trace"]["steps"])) == (0, 5), done.stderr
+    assert (done.count("aten::exp"), done.turns) == (5 * calls, turns)
+
+
+LIBRARY = """
+from torch import nn
+class Writer(nn.Linear):
+    def generate(self, x):
+        for _ in range(12):
+            self(x).exp()
+"""
+WRITING = """
+import sys, torch
+sys.path.append("site-packages")
+from library import Writer
+model = Writer(4, 4)
+for _ in range({}):
+    model.generate(torch.ones(4))
+"""
+
+
+@pytest.mark.parametrize(
+    ("prompts", "step", "calls"), [(1, None, 1), (12, None, 12), (12, "model.generate", 12)]
+)
+def test_tokens_are_steps_only_if_no_loop_of_the_users_holds_them(
+    quick, tmp_path, prompts, step, calls
+):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/library.py").write_text(LIBRARY)
+    assert quick(WRITING.format(prompts), step=step).count("aten::exp") == 5 * calls
+
+
+@pytest.mark.parametrize("step", ["optimizer.step", "torch.optim.SGD.step"])
+def test_an_optimizers_step_can_be_named(quick, step):
+    program = "def main(held):\n    for _ in range(12):\n        learn(a, held)\nmain(sgd(a))"
+    done = quick(SET_UP + program, step=step)
+    assert (f"5 steps ({step})" in done.stderr, done.count("aten::exp")) == (True, 5)
+
+
+def test_a_simulation_has_its_lines_and_keeps_its_variables(quick):
+    source = """
+        import time, torch
+        def main(rate):
+            given = locals()
+            u = torch.ones(4)
+            for number in range(20):
+                u = (u * rate).cos()
+                time.sleep(0.01)
+            print(number, rate, given["rate"], u.shape[0])
+        main(2)
+    """
+    done = quick(source, detail="full")
+    assert done.stdout == "19 2 2 4\n"
+    found = "SELECT DISTINCT source_line, source_exact FROM ops WHERE name = 'aten::cos'"
+    assert select(done.folder, found) == [(7, True)]
+
+
+def test_a_loop_without_tensors_is_no_step(quick):
+    source = """
+        import time, torch
+        for _ in range(12):
+            time.sleep(0.005)
+        torch.ones(4).exp()
+    """
+    done = quick(source)
+    assert (done.notes["trace"]["steps"], done.count("aten::exp")) == ([], 1)
+
+
+def test_a_fault_in_finding_steps_leaves_the_job_running(quick):
+    broken = "from dltoolkit.recording.steps import finder; finder.frames = None"
+    done = quick(SET_UP + LOOPS["short epochs"][0] + "print('trained')", prelude=broken)
+    assert (done.returncode, done.stdout) == (0, "trained\n")
+    assert done.stderr.count("Recording failed") == 1
+
+
+JAX = """
+import time, jax, jax.numpy as jnp
+x = jnp.ones(4)
+"""
+JAX_LOOPS = {
+    "an update outside jit": """
+gradient, scale = jax.jit(jax.grad(lambda x: (x * x).sum())), jax.jit(lambda x: x / 9)
+for _ in range(30):
+    scale(x)
+for _ in range(12):
+    step = gradient(x)
+    for _ in range(20):
+        x = x - scale(step)
+""",
+    "nothing jitted": """
+for _ in range(12):
+    x = x - jax.grad(lambda x: (x * x).sum())(x) / 9
+""",
+    "compiled ahead of time": """
+advance = jax.jit(jnp.cos).lower(x).compile()
+for _ in range(12):
+    x = advance(x)
+""",
+}
+
+
+@pytest.mark.parametrize("name", JAX_LOOPS)
+def test_a_jax_step_is_one_turn(quick, jax, name):
+    done = quick(JAX + JAX_LOOPS[name])
+    assert (done.notes["trace"]["steps"], done.turns) == ([3, 4, 5, 6, 7], 12), done.stderr
+
+
+def test_the_python_between_jitted_calls_has_its_lines(quick, jax):
+    source = """
+def get_batch():
+    time.sleep(0.1)
+advance = jax.jit(jnp.cos)
+for _ in range(9):
+    get_batch()
+    x = advance(x)
+    time.sleep(0.1)
+"""
+    longest = "SELECT activity, arg_max(source_line, dur_ns) FROM host_spans GROUP BY activity"
+    found = dict(select(quick(JAX + source, steps=2).folder, longest))
+    assert (found["input"], found["python"]) == (6, 11)
+
+
+def test_the_turns_of_a_lone_scan_are_steps(quick, jax):
+    source = """
+def advance(u, _):
+    return jnp.tanh(u @ u), None
+jax.lax.scan(advance, jnp.eye(400), length=30)[0].block_until_ready()
+"""
+    folder = quick(JAX + source).folder
+    assert select(folder, "SELECT origin, count(*) FROM steps GROUP BY ALL") == [("scan", 29)]
+    products = "SELECT count(*) FROM ops WHERE source_line = 6 AND step NOT NULL GROUP BY step"
+    assert len(set(select(folder, products))) == 1  # Each has the same work, at its line.
