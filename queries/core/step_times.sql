@@ -31,6 +31,7 @@ WITH recorded AS (
 ), paced AS (
     -- Where the device falls ever further behind, the host's times say nothing of the pace.
     SELECT *, median(to_ns - from_ns) OVER r AS host_ns, count(*) OVER r AS total,
+        count(end_ns) OVER r > 1 AS several,
         coalesce(median(work_ns) OVER r > $slow_ratio * host_ns
             OR max(end_ns) OVER r - min(begun_ns) OVER r > $slow_ratio * (max(to_ns) OVER r - min(from_ns) OVER r)
             OR greatest(median(growth_ns) OVER r, avg(growth_ns) OVER r) > $lag_share * host_ns, false) AS ahead,
@@ -39,7 +40,7 @@ WITH recorded AS (
 )
 SELECT trace_id, rank, step, position, if(ahead, 'device', 'host') AS clock,
     -- The first step starts when the device gets to it, unless the host had things to set up.
-    CASE WHEN ahead AND position = 1 AND total > 1 AND (backlog OR begun_ns - from_ns < host_ns)
+    CASE WHEN ahead AND position = 1 AND several AND (backlog OR begun_ns - from_ns < host_ns)
         THEN greatest(from_ns, begun_ns) ELSE greatest(from_ns, lag(done_ns) OVER in_order) END AS start_ns,
     greatest(to_ns, done_ns) - start_ns AS dur_ns, compiles,
     NOT whole OR position = total AND coalesce(calls * 4 < min(calls) OVER (

@@ -69,8 +69,7 @@ def compare(before: Measured, after: Measured) -> Difference:
 
 
 def _without_verdict(before: Measured, after: Measured, why: str) -> Difference:
-    """No time of one run is set against one of the other."""
-    findings = finding_changes(before.summary, after.summary, Places(before.sites, after.sites))
+    """Nothing of one run is set against the other: a finding may be gone for lack of work."""
     return Difference(
         before=before.side,
         after=after.side,
@@ -84,8 +83,8 @@ def _without_verdict(before: Measured, after: Measured, why: str) -> Difference:
         modules=[],
         lines=[],
         operators=[],
-        memory=_memory(before, after),
-        findings=[replace(f, before_ns=None, after_ns=None, actual_ns=None) for f in findings],
+        memory=[],
+        findings=[],
         warnings=_own_warnings(before, after),
     )
 

@@ -39,10 +39,11 @@ _CALLS = "SELECT name, count(*) AS n FROM ops WHERE top_level GROUP BY ALL"
 _KERNELS = (
     "SELECT name, coalesce(sum(dur_ns), 0) AS n FROM kernels WHERE NOT communication GROUP BY ALL"
 )
-_TURNS = "SELECT count(*) FROM steps GROUP BY rank ORDER BY 1 DESC LIMIT 1"
+_TURNS = "SELECT count(step) FROM windows WHERE role <> 'partial' GROUP BY rank ORDER BY 1 DESC"
 _TALLY = """
-SELECT {} AS name, count(*) AS calls, coalesce(sum({}), 0) AS ns FROM {}
-WHERE step IS NOT NULL OR NOT EXISTS (FROM steps) GROUP BY ALL"""
+SELECT {} AS name, count(*) AS calls, coalesce(sum({}), 0) AS ns FROM {} x
+SEMI JOIN (FROM windows WHERE role <> 'partial') w
+    ON same_rank(w, x) AND w.step IS NOT DISTINCT FROM x.step GROUP BY ALL"""
 # Ways to know work again in another run, the most exact first.
 _TALLIES = {
     "kernels": ("name", "dur_ns", "kernels"),
@@ -61,7 +62,7 @@ SELECT EXISTS (FROM device_events) OR EXISTS (FROM ops) OR EXISTS (FROM runtime_
     WHERE kind = 'launch') OR EXISTS (FROM host_spans WHERE event_id IS NOT NULL
     AND activity NOT IN ('profiler', 'runtime', 'sync', 'alloc', 'gc'))"""
 
-Tally = dict[str, tuple[int, int]]  # By name: the calls in all steps, and their time.
+Tally = dict[str, tuple[int, int]]  # By name: the calls in all whole steps, and their time.
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Measured:
     compiled: bool
     producers: set[str]
     pace: None
-    turns: int  # The steps of one rank, whole or not.
+    turns: int  # The whole steps of one rank, warm-up included.
     works: bool
     opening: list[str]  # The first operators.
     tallies: dict[str, Tally]
