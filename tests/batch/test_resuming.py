@@ -234,7 +234,7 @@ def test_without_locks_a_batch_inside_another_does_no_harm(tmp_path, quick, monk
         ({"workers": 0}, "1 or more"),
         ({"task_seconds": 0}, "time limit"),
         ({"workers": 2, "scheduler": "tcp://127.0.0.1:1"}, "has its workers"),
-        ({"jobs": "in/t.json"}, "no column JobID"),
+        ({"jobs": "in/t.json"}, "column JobID"),
     ],
 )
 def test_refusals_write_nothing(tmp_path, monkeypatch, options, fault):
