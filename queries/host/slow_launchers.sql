@@ -17,5 +17,5 @@ FROM (
     FROM ops WHERE top_level AND dur_ns > $tiny_op_ns AND (name ^@ 'aten::' OR name ^@ 'triton_')
         AND NOT contains(name, 'linalg')
 ) o JOIN device_events e ON e.trace_id = o.trace_id AND e.launch_ns // 1000000 = ms
-    AND e.launch_ns BETWEEN o.start_ns AND end_ns AND e.top_op = o.name
+    AND e.launch_ns BETWEEN o.start_ns AND end_ns - 1 AND e.top_op = o.name
 GROUP BY ALL HAVING bool_or(kind = 'kernel') AND count(*) FILTER (direction IN ('HtoD', 'DtoH')) = 0;

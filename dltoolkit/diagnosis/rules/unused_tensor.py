@@ -6,6 +6,10 @@ from dltoolkit.diagnosis.rules.base import MissingEvidenceError, rule
 from dltoolkit.diagnosis.rules.shared import movement
 from dltoolkit.diagnosis.rules.shared.memory import needs_allocations
 
+_EXPORTS = r"""
+SELECT count(*) FROM events WHERE kind = 'python'
+    AND regexp_matches(name, 'serialization\.py\(\d+\): save$|__dlpack__|to_dlpack|_reduce_ex')"""
+
 
 @rule("unused-tensor", "wasted tensor work")
 def unused_tensor(run: MeasuredRun) -> Iterator[Finding]:
@@ -23,11 +27,16 @@ def unused_tensor(run: MeasuredRun) -> Iterator[Finding]:
     only scaled or shifted in place is no state. A program with no optimizer that discards over 95%
     of its work is taken for a benchmark.
 
-    When it is wrong: `torch.save`, DLPack and C extensions read a tensor without any operator.
+    When it is wrong: C extensions read a tensor without any operator. So do `torch.save` and
+    DLPack, which `dltoolkit record` marks; another trace shows them only if it has stacks.
     A use in other steps than the recorded ones is not seen. Runs with compiled code are not judged.
     """
     movement.needs_graph(run)
     if rows := movement.sites(run, "unused"):
+        if not run.recordings and run.catalog.scalar(_EXPORTS):
+            raise MissingEvidenceError(
+                "the trace does not say which tensors are saved or handed over", run.how_to_record()
+            )
         yield from movement.report(run, rows, _describe)
     elif movement.has_graph(run) and not run.catalog.scalar(
         "SELECT count(*) FROM tensors WHERE born_ns IS NOT NULL OR freed_ns IS NOT NULL"
@@ -39,9 +48,10 @@ def unused_tensor(run: MeasuredRun) -> Iterator[Finding]:
 
 
 def _describe(found: movement.Found) -> tuple[str, str, str]:
+    unless = "" if found.run.recordings else " Keep it if the result is saved, or leaves by DLPack."
     return (
         "A tensor is computed and never used",
         f"Nothing reads this {found.main['subject']} before it is freed. To compute it "
         f"({movement.operator_names(found.main)}), {found.cost}.",
-        "Remove the line, or run it only in the steps that use its result.",
+        f"Remove the line, or run it only in the steps that use its result.{unless}",
     )

@@ -45,8 +45,8 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
     precision and fusion then judge the kernels against the time that is left.
 
     When it is wrong: with one step there is no telling whether a cost comes back. Inputs whose
-    shapes keep changing pay for tuning and compiling again and again. One call of under
-    2 ms is not reported.
+    shapes keep changing pay for tuning and compiling again and again. Driver calls of under
+    5 ms each are not reported.
     """
     fix = run.advice(
         "Run a few steps before recording, e.g. schedule(wait=2, warmup=3, active=5).",

@@ -7,7 +7,8 @@ from dltoolkit.store.catalog import Catalog
 
 CAUSES = ("compile", "driver", "alloc")
 MIN_SHARE = 0.05
-MIN_CALL_NS = 2_000_000  # Any call can be held up for a millisecond, if only by the profiler.
+# Its longest call must take this long. Any call can be held up for a millisecond or two.
+_MIN_CALL_NS = {"compile": 0, "driver": 5_000_000, "alloc": 2_000_000}
 
 
 def paid_once(run: MeasuredRun) -> tuple[str, ...]:
@@ -23,8 +24,8 @@ def _paid_once(catalog: Catalog) -> tuple[str, ...]:
     saving = run.without(*once)
     if not saving or saving.share < MIN_SHARE:
         return ()
-    longest_ns = max(site["longest_ns"] for site in run.sites(saving.rank, *once))
-    return once if "compile" in once or longest_ns >= MIN_CALL_NS else ()
+    sites = run.sites(saving.rank, *once)
+    return once if any(site["longest_ns"] >= _MIN_CALL_NS[site["cause"]] for site in sites) else ()
 
 
 def _comes_back(run: MeasuredRun, cause: str, cost: Saving) -> bool:

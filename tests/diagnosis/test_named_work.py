@@ -1,0 +1,240 @@
+"""What the names of kernels and operators tell, on synthetic traces."""
+
+import pytest
+from ingest.xplane.xspace import Line, event, host, plane, space
+from simulator import Simulator
+from support import MS, about, analyze, rules_of
+
+import dltoolkit
+from dltoolkit.common.wording import short_name
+from dltoolkit.models.kernels import kind_of
+from dltoolkit.models.operators import CONTRACTIONS
+from dltoolkit.store import library
+
+HALF = "ampere_fp16_s16816gemm_fp16_128x64_tn"
+SINGLE = "ampere_sgemm_128x64_tn"
+POINTWISE = "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<float>>"
+SOFTMAX = "void (anonymous namespace)::softmax_warp_forward<float, float, float, 6, false, false>"
+FOREACH = "void at::native::multi_tensor_apply_kernel<TensorListMetadata<2>>"
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+
+
+@pytest.fixture
+def play(tmp_path):
+    def play(program, device="Synthetic GPU", steps=3):
+        sim = Simulator()
+        sim.header["deviceProperties"][0]["name"] = device
+        for _ in range(steps):
+            with sim.step():
+                program(sim)
+                sim.synchronize()
+        return analyze(sim.write(tmp_path / f"{len(list(tmp_path.iterdir()))}.json"))
+
+    return play
+
+
+def launch(sim, op, kernel, us, **args):
+    with sim.span("cpu_op", f"aten::{op}", args):
+        sim.launch(kernel, us)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "op", "work_class", "number_type"),
+    [
+        (SINGLE, None, "product", "float32"),
+        ("volta_sgemm_64x64_nt", "aten::convolution_backward", "convolution", "float32"),
+        ("ampere_fp16_s1688gemm_fp16_128x128", None, "product", "16-bit"),
+        ("cutlass::Kernel2<cutlass_80_tensorop_s1688gemm_128x128>", None, "product", "tf32"),
+        ("cutlass::Kernel2<cutlass_80_tensorop_d884gemm_64x64>", None, "product", "float64"),
+        ("sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_ffma", None, "product", "float32"),
+        ("Cijk_Alik_Bljk_BBS_BH_MT256", None, "product", "16-bit"),
+        ("Cijk_Ailk_Bjlk_SB_Bias_MT64", None, "product", "float32"),
+        ("fbgemm_gpu::permute_2D_data_kernel<false, int>", None, "other", None),
+        ("triton_poi_fused_addmm_gelu_1", None, "fused", None),
+        ("cudnn::ops::nchwToNhwcKernel<float>", "aten::cudnn_convolution", "copy", None),
+        ("my_own_kernel", "aten::mm", "product", None),
+    ],
+)
+def test_a_kernels_kind(kernel, op, work_class, number_type):
+    assert kind_of(kernel, op)[:2] == (work_class, number_type)
+
+
+def test_sql_and_python_mean_the_same_by_a_contraction():
+    assert str(CONTRACTIONS) in library.paths()["is_contraction"].read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("torch::autograd::CppNode<fbgemm::SplitLookup<float> >", "SplitLookup (backward)"),
+        (POINTWISE, "add kernel"),
+        (f"void cutlass::Kernel2<{SINGLE}>({SINGLE}::Params)", SINGLE),
+    ],
+)
+def test_work_has_a_name_that_its_owner_knows(name, short):
+    assert short_name(name) == short
+
+
+@pytest.mark.parametrize(
+    ("device", "kernel", "fix", "ratio"),
+    [
+        ("NVIDIA A100-SXM4-40GB", SINGLE, "set_float32_matmul_precision", 4),
+        ("NVIDIA GeForce RTX 3090", SINGLE, "torch.bfloat16", 71 / 35.6),
+        ("Not in the table", "volta_sgemm_64x64_nt", "torch.float16", 2),
+        ("NVIDIA GeForce RTX 3090", "ampere_dgemm_64x64_nn", "float32 keeps 7", 35.6 / 0.56 / 2),
+    ],
+)
+def test_precision_is_judged_without_shapes(play, device, kernel, fix, ratio):
+    report = play(lambda sim: launch(sim, "mm", kernel, 10_005), device)
+    (finding,) = report.findings
+    assert (finding.rule, fix in finding.fix, "digits" in finding.fix) == ("slow-precision", 1, 1)
+    assert finding.saving_ns == about(10 * MS * (1 - 1 / ratio))
+
+
+def test_a_gpu_without_matrix_units_gets_no_such_advice_and_no_praise(play):
+    report = play(lambda sim: launch(sim, "mm", "maxwell_sgemm_128x64_nn", 9000), "Tesla P40")
+    assert report.findings == []
+    assert "100% is float32 matrix products" in report.verdict
+    assert "healthy" not in report.verdict
+
+
+@pytest.mark.parametrize(("passes", "found"), [(3, ["fusion-opportunity"]), (1, [])])
+def test_pointwise_kernels_in_a_row_can_be_fused(play, passes, found):
+    def program(sim):
+        for _ in range(4):
+            launch(sim, "mm", HALF, 1000)
+            for _ in range(passes):
+                launch(sim, "add", POINTWISE, 1500 / passes)
+
+    report = play(program)
+    assert rules_of(report) == found
+    assert [f.saving_ns for f in report.findings] == about([4 * MS] * len(found))
+
+
+@pytest.mark.parametrize(("product", "found"), [("bmm", ["unfused-attention"]), ("addmm", [])])
+def test_a_softmax_between_batched_products_is_attention(play, product, found):
+    def program(sim):
+        launch(sim, product, HALF, 4000)
+        launch(sim, "mul", POINTWISE, 400)
+        launch(sim, "_softmax", SOFTMAX, 1600)
+        launch(sim, product, HALF, 4000)
+
+    report = play(program)
+    assert rules_of(report) == found
+    assert [f.saving_ns for f in report.findings] == about([1.5 * MS] * len(found))
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "passes", "fix"),
+    [
+        ("AdamW", "_foreach_mul_ _foreach_lerp_ _foreach_sqrt _foreach_addcdiv_", "fused=True"),
+        ("Lion", "_foreach_mul_ _foreach_lerp_ _foreach_sign _foreach_add_", "torch.compile"),
+        ("AdamW", "_foreach_add_ _fused_adamw_ _fused_adamw_ _fused_adamw_", None),
+    ],
+)
+def test_an_update_in_many_passes(play, optimizer, passes, fix):
+    def program(sim):
+        launch(sim, "mm", HALF, 6000)
+        with sim.annotation(f"Optimizer.step#{optimizer}.step"):
+            for op in passes.split():
+                launch(sim, op, FOREACH, 1000)
+
+    findings = [(f.rule, fix in f.fix, f.saving_ns) for f in play(program).findings]
+    assert findings == ([("unfused-optimizer", True, about(2.4 * MS))] if fix else [])
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_generation_whose_queries_grow(play, cached):
+    def program(sim):
+        for keys in range(500, 506):
+            queries = 1 if cached else keys
+            dims = [[4, 8, length, 64] for length in (queries, keys, keys)]
+            shapes = {"Input Dims": dims, "Input type": ["c10::Half"] * 3}
+            launch(sim, "addmm", HALF, 2000)
+            launch(sim, "_scaled_dot_product_flash_attention", "flash_fwd_kernel", 500, **shapes)
+
+    findings = play(program).findings
+    assert [f.rule for f in findings] == ([] if cached else ["no-kv-cache"])
+    assert cached or "from 500 to 505 tokens" in findings[0].detail
+
+
+def test_a_librarys_first_use_is_start_up_and_what_follows_is_judged(play):
+    def program(sim):
+        with sim.op("aten::mm"):
+            sim.work(900_000)
+            sim.launch(SINGLE, 10_005)
+
+    report = play(program, "NVIDIA A100-SXM4-40GB", steps=1)
+    assert rules_of(report) == ["warm-up", "slow-precision"]
+    assert [f.saving_ns for f in report.findings] == about([900 * MS, 7.5 * MS])
+    assert "cpu" not in [cost.cause for cost in report.breakdown]
+
+
+def test_a_long_operator_that_launches_nothing_runs_on_the_cpu(play):
+    def program(sim):
+        sim.cpu_op("aten::mm", 900_000)
+        launch(sim, "mm", HALF, 10_000)
+
+    report = play(program, steps=1)
+    assert (report.findings, report.breakdown[0].cause) == ([], "cpu")
+
+
+@pytest.mark.parametrize(
+    ("memory", "loads", "fix"),
+    [
+        (" (Pageable -> Device)", True, "Give the DataLoader pin_memory=True."),
+        ("", False, "If the host's memory is not pinned yet, pin these"),
+    ],
+)
+def test_advice_on_pinning_fits_the_program(play, memory, loads, fix):
+    def program(sim):
+        if loads:
+            with sim.annotation(LOADER):
+                sim.work(5)
+        with sim.op("aten::to"), sim.op("aten::copy_"):
+            call = sim.call("hipMemcpyWithStream", 4000)
+            sim.work(-4000)
+            sim.enqueue("gpu_memcpy", f"Memcpy HtoD{memory}", 4000, call, bytes=48_000_000)
+            sim.work(4000)
+        launch(sim, "mm", HALF, 10_000)
+
+    assert play(program).findings[0].fix.startswith(fix)
+
+
+@pytest.mark.parametrize(("kernels", "claims"), [(100, False), (1, True)])
+def test_gaps_inside_a_jax_program_are_no_saving(tmp_path, kernels, claims):
+    """Without a profiler, XLA would launch a long program as one command buffer."""
+    python, stream = [event("train", 0, 4000, step_num=0)], []
+    for n in range(200):
+        if n % kernels == 0:
+            python.append(event("PjitFunction(f)", 20 * n, 20 * kernels - 1))
+        python.append(event("cuLaunchKernel", 20 * n + 5, 5, correlation_id=n + 1))
+        stream.append(event("loop_add_fusion", 20 * n + 10, 2, correlation_id=n + 1))
+    gpu = plane("/device:GPU:0", [Line("Stream #7(Compute)", stream)])
+    (path := tmp_path / "t.xplane.pb").write_bytes(space(host(Line("python", python)), gpu))
+    (finding,) = analyze(path).findings
+    assert (finding.rule, bool(finding.saving_ns)) == ("launch-bound", claims)
+    assert ("command buffers" in finding.detail) != claims
+
+
+@pytest.mark.parametrize("saves", [False, True])
+def test_a_saved_tensor_is_not_unused_in_a_trace_with_stacks(tmp_path, saves):
+    torch = pytest.importorskip("torch")
+    weight, a = torch.ones(1, requires_grad=True), torch.ones(400, 400)
+    optimizer = torch.optim.SGD([weight])
+    observer = torch.profiler.ExecutionTraceObserver().register_callback(f"{tmp_path}/et.json")
+    options = {"with_stack": True, "profile_memory": True, "record_shapes": True}
+    with torch.profiler.profile(execution_trace_observer=observer, **options) as profile:
+        for _ in range(4):
+            product = a @ a
+            if saves:
+                torch.save(product, tmp_path / "product.pt")
+            del product
+            weight.sum().backward()
+            optimizer.step()
+    profile.export_chrome_trace(f"{tmp_path}/t.json")
+    with dltoolkit.open(tmp_path / "t.json", side_files=[tmp_path / "et.json"]) as run:
+        report = run.analyze()
+        assert ("unused",) in run.sql("SELECT kind FROM avoidable_work").rows()
+    assert ("unused-tensor" in [skipped.rule for skipped in report.skipped]) == saves
+    assert not (saves and "unused-tensor" in rules_of(report))
