@@ -58,7 +58,9 @@ def describe(side: Side) -> str:
     pace = duration(side.mean_step_ns)
     if len(side.steps_ns) > 1:
         pace = f"mean {pace} over {count(len(side.steps_ns), 'step')}"
-    if side.unprofiled_step_ns:
+    if side.pace_ns != side.mean_step_ns:
+        pace = f"{duration(side.pace_ns)} a step ({duration(side.mean_step_ns)} when profiled)"
+    elif side.unprofiled_step_ns:
         pace += f" ({duration(side.unprofiled_step_ns)} without the profiler)"
     ranks = count(side.ranks, "rank") if side.ranks > 1 else None
     return " · ".join(filter(None, (side.name, side.device, ranks, pace)))

@@ -250,20 +250,39 @@ def test_real_pairs(corpus):
     assert ["unrelated" in " ".join(pair.warnings) for pair in pairs] == [False, False, True]
 
 
-def test_a_gain_is_measured_as_it_was_predicted_without_the_profiler(tmp_path):
-    def recording(calls, unprofiled_ms):
-        sim = Simulator(gpu=False)
-        sim.header["recording"] = {"unprofiled_step_ns": unprofiled_ms * MS, "lines": {}}
-        for _ in range(3):
-            with sim.step():
-                sim.cpu_op("aten::mm", 3900)
-                for _ in range(calls):
-                    sim.cpu_op("aten::mul", 10)
-        return sim.write(tmp_path / f"{calls}.json")
+def clocked(path, calls, samples_ms, validation_ms=0):
+    """A synthetic recording of 100 steps."""
+    sim = Simulator(gpu=False)
+    samples = [round(ms * MS) for ms in samples_ms]
+    pace = {"step_ns": sum(samples) // len(samples), "samples_ns": samples}
+    pace["between_ns"] = validation_ms * MS // 100
+    sim.header["recording"] = {"pace": pace, "lines": {}}
+    for _ in range(3):
+        with sim.step():
+            sim.cpu_op("aten::mm", 3900)
+            for _ in range(calls):
+                sim.cpu_op("aten::mul", 10)
+    return sim.write(path)
 
-    change = dltoolkit.diff(recording(610, 7), recording(10, 4))
-    assert change.change_ns == -6 * MS
+
+def test_recordings_are_compared_at_their_pace_without_the_profiler(tmp_path):
+    before, after = (
+        clocked(tmp_path / "a.json", 610, [7] * 5),
+        clocked(tmp_path / "b.json", 10, [4] * 5),
+    )
+    change = dltoolkit.diff(before, after)
+    assert change.after.mean_step_ns - change.before.mean_step_ns == -6 * MS
+    assert (change.change_ns, change.noise_ns) == (-3 * MS, 0)
     assert [(f.rule, f.actual_ns) for f in change.findings] == [("launch-bound", 3 * MS)]
+
+
+def test_the_gate_sees_what_the_profiled_steps_do_not(tmp_path):
+    with dltoolkit.open(clocked(tmp_path / "a.json", 10, [4] * 16)) as before:
+        validating = dltoolkit.diff(before, clocked(tmp_path / "b.json", 10, [4] * 16, 100))
+        drifting = dltoolkit.diff(before, clocked(tmp_path / "c.json", 10, [3] * 32 + [5] * 32))
+    assert (validating.change_ns, validating.gate(10).outcome) == (MS, "slower")
+    assert "Most of that is work between steps" in validating.verdict
+    assert (drifting.change_ns, drifting.gate(10).outcome) == (0, "cannot-tell")
 
 
 def test_a_larger_batch_is_not_called_a_failed_fix(tmp_path):

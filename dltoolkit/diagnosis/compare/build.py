@@ -18,6 +18,7 @@ from dltoolkit.diagnosis.compare.model import (
     LineChange,
     MemoryChange,
     Outcome,
+    Side,
 )
 from dltoolkit.diagnosis.compare.places import Places
 from dltoolkit.diagnosis.compare.units import IncomparableError, on_one_unit
@@ -25,6 +26,7 @@ from dltoolkit.diagnosis.compare.verdict import verdict
 
 MIN_CHANGE = 0.01  # Two runs of one program differ by this, however even their steps are.
 MIN_UNTESTED_CHANGE = 0.05  # Where the noise is unknown.
+BETWEEN = "work between steps"
 
 
 def compare(before: Measured, after: Measured) -> Difference:
@@ -32,7 +34,8 @@ def compare(before: Measured, after: Measured) -> Difference:
         before, after, recut = on_one_unit(before, after)
     except IncomparableError as error:
         return _without_verdict(before, after, str(error))
-    old, new = before.side, after.side
+    is_paced = bool(before.pace and after.pace)
+    old, new = (_at_pace(run) if is_paced else run.side for run in (before, after))
     change_ns = new.pace_ns - old.pace_ns
     change = change_ns / max(old.pace_ns, 1)
     beyond_noise = noise.differ(old.samples_ns, new.samples_ns, change_ns)
@@ -40,7 +43,7 @@ def compare(before: Measured, after: Measured) -> Difference:
     if beyond_noise is False or abs(change) < (MIN_CHANGE if beyond_noise else MIN_UNTESTED_CHANGE):
         outcome = "unchanged"
     places = Places(before.sites, after.sites)
-    findings = finding_changes(before.summary, after.summary, places)
+    findings = finding_changes(before.summary, after.summary, places, -change_ns)
     if not comparability.same_work(before, after):
         findings = [replace(finding, actual_ns=None) for finding in findings]
     difference = Difference(
@@ -61,11 +64,18 @@ def compare(before: Measured, after: Measured) -> Difference:
         warnings=[
             *filter(None, [recut]),
             *comparability.doubts(before, after),
-            *timed_under_profiler(before.summary, after.summary, findings),
+            *(() if is_paced else timed_under_profiler(before.summary, after.summary, findings)),
             *_own_warnings(before, after),
         ],
     )
     return replace(difference, verdict=verdict(difference, bool(before.turns or after.turns)))
+
+
+def _at_pace(run: Measured) -> Side:
+    """With the pace that the job kept without a profiler."""
+    assert run.pace
+    samples = [ns + run.pace.between_ns for ns in noise.stretches(run.pace.samples_ns)]
+    return replace(run.side, pace_ns=run.pace.ns, samples_ns=samples or [run.pace.ns])
 
 
 def _without_verdict(before: Measured, after: Measured, why: str) -> Difference:
@@ -110,8 +120,12 @@ def _changes(
 def _causes(before: Measured, after: Measured) -> list[CauseChange]:
     sides = before.summary.breakdown, after.summary.breakdown
     causes = {cost.label: cost.cause for side in sides for cost in side}
-    changes = _changes(*([(cost.label, cost.per_step_ns) for cost in side] for side in sides))
-    return [CauseChange(**vars(change), cause=causes[change.name]) for change in changes]
+    old, new = ([(cost.label, cost.per_step_ns) for cost in side] for side in sides)
+    if before.pace and after.pace and (before.pace.between_ns or after.pace.between_ns):
+        causes[BETWEEN] = "between-steps"
+        old.append((BETWEEN, before.pace.between_ns))
+        new.append((BETWEEN, after.pace.between_ns))
+    return [CauseChange(**vars(change), cause=causes[change.name]) for change in _changes(old, new)]
 
 
 def _by(column: str, before: Measured, after: Measured) -> list[Change]:

@@ -7,13 +7,12 @@ from dltoolkit.diagnosis import rules
 from dltoolkit.diagnosis.compare.model import FindingChange, Status
 from dltoolkit.diagnosis.compare.places import Places
 from dltoolkit.diagnosis.findings import Finding
-from dltoolkit.diagnosis.summary.model import SHOWN_OVERHEAD, UNEVEN_RATIO, Summary
-from dltoolkit.recording.settings import UNPROFILED_STEPS
-
-DISAGREEING = 0.10  # Of the step, between the gains with and without the profiler.
+from dltoolkit.diagnosis.summary.model import SHOWN_OVERHEAD, Summary
 
 
-def finding_changes(before: Summary, after: Summary, places: Places) -> list[FindingChange]:
+def finding_changes(
+    before: Summary, after: Summary, places: Places, gain_ns: int
+) -> list[FindingChange]:
     """The gone come first, then the new. One that could not be checked again is left out."""
     later = dict(enumerate(after.findings))
     twins: dict[int, Finding] = {}
@@ -35,6 +34,9 @@ def finding_changes(before: Summary, after: Summary, places: Places) -> list[Fin
     shrunk = [old for old, new in pairs if (new.saving_ns or 0) * 2 < (old.saving_ns or 0)]
     fixed = [old for old in gone + shrunk if old.saving_ns]
 
+    def actual(finding: Finding) -> int | None:
+        return _own_gain(finding, before, after, gain_ns) if fixed[1:] else gain_ns
+
     def change(status: Status, old: Finding | None, new: Finding | None) -> FindingChange:
         shown = new or old
         assert shown
@@ -45,7 +47,7 @@ def finding_changes(before: Summary, after: Summary, places: Places) -> list[Fin
             source=shown.source,
             before_ns=old.saving_ns if old else None,
             after_ns=new.saving_ns if new else None,
-            actual_ns=_gain(old, before, after, not fixed[1:]) if old and old in fixed else None,
+            actual_ns=actual(old) if old and old in fixed else None,
         )
 
     return [
@@ -60,41 +62,18 @@ def _went_with_its_cause(finding: Finding, after: Summary) -> bool:
     return after.basis != "missing" and (after.recorded or finding.rule == "input-stall")
 
 
-def _gain(finding: Finding, before: Summary, after: Summary, alone: bool) -> int | None:
-    """The step's whole gain if nothing else went; else what the finding's own causes lost.
-
-    A replayed saving is for a run without the profiler. So is its gain, where both runs timed one.
-    """
-    gain_ns = before.mean_step_ns - after.mean_step_ns
-    timed = unprofiled_steps(before, after) if finding.saving_kind == "replay" else None
-    overhead_ns = gain_ns - (timed[0] - timed[1]) if timed else 0
-    if alone:
-        return gain_ns - overhead_ns
+def _own_gain(finding: Finding, before: Summary, after: Summary, gain_ns: int) -> int | None:
+    """The part of the step's gain that the finding's own causes lost."""
     if not (causes := rules.get(finding.rule).causes):
         return None
     old, new = (
         sum(cost.per_step_ns for cost in run.breakdown if cost.cause in causes)
         for run in (before, after)
     )
-    # The profiler costs by the event, so its time lies among the small operators.
+    # The causes are those of profiled steps. The profiler costs by the event, so what those gained
+    # beyond the job lies among the small operators.
+    overhead_ns = max(before.mean_step_ns - after.mean_step_ns - gain_ns, 0)
     return old - new - (overhead_ns if "launch" in causes else 0)
-
-
-def unprofiled_steps(before: Summary, after: Summary) -> tuple[int, int] | None:
-    """Both runs' mean steps with the profiler off, if `dltoolkit record` timed them.
-
-    It gives the median of a few steps, so the mean's excess over the median is added again.
-    """
-    old, new = (
-        run.unprofiled_step_ns and run.unprofiled_step_ns + _stalls_ns(run)
-        for run in (before, after)
-    )
-    return (old, new) if old and new else None
-
-
-def _stalls_ns(run: Summary) -> int:
-    uneven = run.mean_step_ns > UNEVEN_RATIO * run.step_ns
-    return run.mean_step_ns - run.step_ns if uneven else 0
 
 
 def timed_under_profiler(
@@ -102,16 +81,6 @@ def timed_under_profiler(
 ) -> Iterator[str]:
     """A warning, where a predicted and an actual gain cannot be put on one footing."""
     if all(change.actual_ns is None for change in changes):
-        return
-    if timed := unprofiled_steps(before, after):
-        gain_ns = before.mean_step_ns - after.mean_step_ns
-        is_used = any(f.saving_kind == "replay" for f in before.findings)
-        if is_used and abs(timed[0] - timed[1] - gain_ns) > DISAGREEING * before.mean_step_ns:
-            yield (
-                f"The actual gain rests on {UNPROFILED_STEPS} steps of each run without the "
-                f"profiler: {duration(timed[0])} before and {duration(timed[1])} after. The other "
-                "figures are of the recorded steps, which changed by another amount."
-            )
         return
     step_ns = before.replay and before.replay.step_ns
     if step_ns and step_ns < (1 - SHOWN_OVERHEAD) * before.mean_step_ns:

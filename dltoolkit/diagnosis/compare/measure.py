@@ -6,6 +6,7 @@ from dltoolkit.common.places import source_of
 from dltoolkit.db.database import Row
 from dltoolkit.diagnosis.compare.model import Side
 from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.pace import Pace, pace
 from dltoolkit.diagnosis.summary.model import Summary
 from dltoolkit.store.catalog import Catalog
 
@@ -77,7 +78,7 @@ class Measured:
     kernels: dict[str, int]  # Time by name.
     compiled: bool
     producers: set[str]
-    pace: None
+    pace: Pace | None
     turns: int  # The whole steps of one rank, warm-up included.
     works: bool
     opening: list[str]  # The first operators.
@@ -118,7 +119,7 @@ def measure(catalog: Catalog, summary: Summary) -> Measured:
         kernels={row["name"]: row["n"] for row in catalog.rows(_KERNELS)},
         compiled=bool(catalog.scalar("SELECT EXISTS (FROM compiled_events)")),
         producers={trace["producer"] for trace in run.traces},
-        pace=None,
+        pace=pace(run),
         turns=catalog.scalar(_TURNS) or 0,
         works=catalog.scalar(_WORKS),
         opening=[row["name"] for row in catalog.rows(_OPENING)],

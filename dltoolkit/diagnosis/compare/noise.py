@@ -1,5 +1,6 @@
 """Whether two series of step times differ by more than steps differ from each other."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ _T |= {20: (1.725, 2.086), 60: (1.671, 2.0), 1000: (1.646, 1.962)}
 CHANCE = 0.05
 PAIRED_RATIO = 4  # Steps are paired only if that removes so much of the error as to be no accident.
 WIDE_GAP_RATIO = 5
+STRETCHES = 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,16 @@ class Error:
     @property
     def _t(self) -> tuple[float, float]:
         return _T[max(n for n in _T if n <= self.freedom + 1e-9)]
+
+
+def stretches(samples: Sequence[int]) -> list[int]:
+    """The means of a few stretches of a long series.
+
+    A machine's speed drifts, so neighbouring steps are alike, and would understate the noise.
+    """
+    count = min(len(samples), STRETCHES)
+    edges = [len(samples) * number // max(count, 1) for number in range(count + 1)]
+    return [round(statistics.fmean(samples[a:b])) for a, b in itertools.pairwise(edges)]
 
 
 def error(before: Sequence[int], after: Sequence[int]) -> Error | None:

@@ -43,7 +43,8 @@ def _why(difference: Difference, change_ns: int, change_share: float) -> str:
     if difference.outcome == "unchanged" and change_share < NOTABLE_SHARE:
         return ""
     along = [c for c in difference.causes if c.change_ns * change_ns > 0]
-    if not along:
+    # The causes are of profiled steps, which may not show what changed the job's pace.
+    if sum(abs(cause.change_ns) for cause in along) * 2 < abs(change_ns) or not along:
         return ""
     main = along[0]
     how = "Most of that" if abs(main.change_ns) * 2 > abs(change_ns) else "The largest part"
