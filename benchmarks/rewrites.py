@@ -18,6 +18,8 @@ import timeit
 from collections.abc import Callable
 from pathlib import Path
 
+import dltoolkit
+
 REPEATS = 5
 
 
@@ -34,8 +36,15 @@ def main() -> None:
     sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
     forms = importlib.import_module("analyses.algebra.forms")
 
+    names, step = forms.load(framework)
     with tempfile.TemporaryDirectory() as folder:
-        names, rows = forms.search(framework, folder, steps=3)
+        with dltoolkit.record(
+            folder, warmup=2, steps=3, max_seconds=300, framework=framework
+        ) as recording:
+            while not recording.done:
+                recording.step(step())
+        with dltoolkit.open(folder) as run:
+            rows = run.sql("FROM matrix_rewrites ORDER BY source_line").rows(named=True)
     errors, speedups = [], []
     print("estimated  measured  code")
     for row in forms.runnable(rows):

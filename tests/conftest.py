@@ -13,7 +13,17 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-RECORDING = ("course", "command", "context", "recorded", "planted", "verdicts", "gloo", "workloads")
+# Words in the names of the test files that take longest.
+SLOW = ("command", "context", "recorded", "course", "cluster", "browser", "rules", "whatif")
+
+
+def pytest_configure():
+    # A developer's own plug-ins and devices would change the results.
+    for variable in ("DLTOOLKIT_PLUGINS", "DLTOOLKIT_DEVICES"):
+        os.environ.pop(variable, None)
+    # Each core has a worker of pytest, and a library's threads would spin while they wait for one.
+    for library in ("OMP", "MKL", "OPENBLAS"):
+        os.environ[f"{library}_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,8 +54,5 @@ def corpus():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The files that record take longest. They go first, so that the workers finish together."""
-    for item in items:
-        if any(word in item.path.name for word in RECORDING):
-            item.add_marker("timed")
-    items.sort(key=lambda item: not item.get_closest_marker("timed"))
+    """The slow files go first, so that the workers finish together."""
+    items.sort(key=lambda item: not any(word in item.path.name for word in SLOW))

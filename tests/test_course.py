@@ -1,59 +1,51 @@
-"""Each lesson's commands and edits, taken from its page."""
+"""Each lesson's commands and edits, taken from its page.
 
-import os
+A committed recording stands in for each `dltoolkit record`. `benchmarks/course.py` runs those too,
+and measures the speed-ups on the machine at hand.
+"""
+
 import re
 import shlex
-import subprocess
-import sys
-from importlib.util import find_spec
+import shutil
 
 import pytest
-from support import ROOT
+from lessons import LESSONS
+from recorded_runs import recorded_run
+from support import ROOT, invoke
 
 import dltoolkit
 
-LESSONS = sorted(ROOT.glob("docs/course/[0-9]*.md"))
+pytestmark = pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
 
 
-def edited(source, patch):
-    old, new = (
-        "".join(f"{line[1:]}\n" for line in patch.splitlines() if line[0] != other)
-        for other in "+-"
-    )
-    assert source.count(old) == 1
-    return source.replace(old, new)
-
-
-def run(line, folder):
-    words = shlex.split(line)
-    words = [sys.executable, "-m", *words] if words[0] == "dltoolkit" else words
-    # Other tests keep the cores busy, and threads that wait for each other would blur the times.
-    env = os.environ | {"OMP_NUM_THREADS": "1"}
-    done = subprocess.run(words, cwd=folder, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, f"{line}\n{done.stderr}"
-    return done.stdout
-
-
-@pytest.mark.parametrize("page", LESSONS, ids=lambda page: page.stem)
-def test_a_lesson_ends_in_a_speed_up(page, tmp_path):
-    text, name = page.read_text(encoding="utf-8"), page.stem.partition("-")[2]
-    if not find_spec(framework := "jax" if "JAX" in text else "torch"):
-        pytest.skip(f"{framework} is not installed")
+def test_the_commands_show_the_cause_and_then_the_gain(lesson, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (folder := tmp_path / "lessons").mkdir()
-    program, printed = folder / f"{name}.py", {}
-    for kind, block in re.findall(r"(?s)```(sh|diff)\n(.*?)```", text):
-        if kind == "diff":
-            program.write_text(edited(program.read_text(), block))
-        else:
-            printed |= {line: run(line, folder) for line in block.splitlines()}
+    monkeypatch.chdir(folder)
+    printed = {}
+    for line in lesson.commands():
+        match shlex.split(line):
+            case ["cp", source, target]:
+                shutil.copy(source, target)
+            case ["dltoolkit", "record", "-o", name, script]:
+                assert (folder / script).read_text() == lesson.program(fixed=False)
+                (folder / name).symlink_to(recorded_run(name))
+            case ["dltoolkit", *arguments]:
+                done = invoke(*arguments)
+                assert done.returncode == 0, f"{line}\n{done.stderr}"
+                printed[arguments[0]] = done.stdout
+            case _:
+                pytest.fail(f"This test cannot run: {line}")
 
-    before, after = (
-        printed[f"dltoolkit record -o {name}-{x} {name}.py"] for x in ("before", "after")
-    )
-    results = [[float(n) for n in re.findall(r"\d+\.\d+", out)] for out in (before, after)]
+    taught = re.search(r"dltoolkit explain (\S+)", lesson.text)[1]
+    assert re.findall(r"dltoolkit explain (\S+)", printed["analyze"])[:1] == [taught]
+    assert dltoolkit.diff(f"{lesson.name}-before", f"{lesson.name}-after").change_ns < 0
+
+
+def test_the_edits_leave_the_result_as_it_was(lesson, capsys):
+    pytest.importorskip("jax" if "JAX" in lesson.text else "torch")
+    results = []
+    for fixed in (False, True):
+        exec(lesson.program(fixed), {"__name__": "__main__"})
+        results.append([float(n) for n in re.findall(r"\d+\.\d+", capsys.readouterr().out)])
     assert results[0] and results[1] == pytest.approx(results[0], rel=0.01)
-    taught = re.search(r"dltoolkit explain (\S+)", text)[1]
-    report = next(out for line, out in printed.items() if " analyze " in line)
-    assert re.findall(r"dltoolkit explain (\S+)", report)[:1] == [taught], report
-    assert dltoolkit.diff(folder / f"{name}-before", folder / f"{name}-after").change_ns < 0

@@ -1,10 +1,7 @@
 """The reports of real traces whose story is known."""
 
-import importlib.util
-import subprocess
-import sys
-
 import pytest
+from recorded_runs import recorded_run
 from support import MS, SAMPLES, analyze, rules_of, select
 
 
@@ -88,23 +85,16 @@ def test_the_samples_show_what_was_planted(sample, expected):
     assert [(f.rule, f.source.function) for f in report.findings] == expected
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")
 @pytest.mark.parametrize(
     ("workload", "expected"),
     [
-        ("dataloader_stall.py", [("input-stall", "__getitem__")]),
-        ("dataloader_stall.py --fixed", []),
-        ("tiny_ops.py", [("launch-bound", "step")]),
-        ("tiny_ops.py --fixed", []),
-        ("healthy.py", []),
+        ("dataloader_stall", [("input-stall", "__getitem__")]),
+        ("dataloader_stall-fixed", []),
+        ("tiny_ops", [("launch-bound", "step")]),
+        ("tiny_ops-fixed", []),
+        ("healthy", []),
     ],
 )
-def test_workloads_under_the_plain_profiler(corpus, tmp_path, workload, expected):
-    script, *flags = workload.split()
-    for _ in range(3):  # A busy machine can stall a recording, and the report then says so.
-        command = [sys.executable, corpus / "workloads" / script, tmp_path, *flags]
-        subprocess.run(command, check=True, capture_output=True)
-        found = [(f.rule, f.source and f.source.function) for f in analyze(tmp_path).findings]
-        if found == expected:
-            break
-    assert found == expected
+def test_workloads_under_the_plain_profiler(workload, expected):
+    report = analyze(recorded_run(f"plain-{workload}"))
+    assert [(f.rule, f.source and f.source.function) for f in report.findings] == expected

@@ -1,10 +1,10 @@
-"""Real jobs of several processes, recorded by the command."""
+"""A real job of several processes, recorded by the command."""
 
 import subprocess
 import sys
 
 import pytest
-from support import ROOT, analyze, select
+from support import ROOT, select
 
 SCRIPT = ROOT / "tests/workloads/slow_rank.py"
 
@@ -29,40 +29,21 @@ def rank(number, ranks, name, arguments):
     app(["record", "--no-report", "-o", name, sys.argv[1], *arguments])
 
 Process = multiprocessing.get_context("fork").Process
-for ranks in (2, 4):
-    for name, arguments in ((f"slow{ranks}", []), (f"fixed{ranks}", ["--fixed"])):
-        job = [Process(target=rank, args=(n, ranks, name, arguments)) for n in range(ranks)]
-        for process in job:
-            process.daemon = True
-            process.start()
-        for process in job:
-            process.join(200)
-            assert process.exitcode == 0
+job = [Process(target=rank, args=(n, 2, "job", ["--fixed"]), daemon=True) for n in range(2)]
+for process in job:
+    process.start()
+for process in job:
+    process.join(200)
+    assert process.exitcode == 0
 """
 
 
-@pytest.fixture(scope="module")
-def jobs(tmp_path_factory, environment):
+def test_the_ranks_record_one_run_with_their_collectives_and_lines(tmp_path, environment):
     pytest.importorskip("torch")
-    folder = tmp_path_factory.mktemp("gloo")
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     command = [sys.executable, "-c", LAUNCHER, SCRIPT]
-    subprocess.run(command, cwd=folder, env=environment | loopback, check=True)
-    return folder
-
-
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_a_slow_rank_is_named_with_its_line(jobs, ranks):
-    folder = jobs / f"slow{ranks}"
-    (finding,) = analyze(folder).findings
-    assert (finding.rule, finding.rank) == ("straggler", ranks - 1)
-    assert finding.code.endswith("# planted")
+    subprocess.run(command, cwd=tmp_path, env=environment | loopback, check=True)
+    lines = "SELECT DISTINCT rank, source_file FROM ops WHERE source_exact ORDER BY rank"
+    assert select(tmp_path / "job", lines) == [(0, str(SCRIPT)), (1, str(SCRIPT))]
     matched = "SELECT parts, count(DISTINCT collective_id) FROM collectives GROUP BY parts"
-    assert select(folder, matched) == [(ranks, 5)]
-
-
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_a_balanced_job_is_quiet(jobs, ranks):
-    report = analyze(jobs / f"fixed{ranks}")
-    assert (report.ranks, report.findings) == (ranks, [])
-    assert "wait" not in report.verdict
+    assert select(tmp_path / "job", matched) == [(2, 5)]

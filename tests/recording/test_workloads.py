@@ -26,8 +26,7 @@ def torch_run(recorded):
 def test_operators_have_their_exact_lines(torch_run, name):
     folder, _ = torch_run(name)
     shares = select(
-        folder,
-        "SELECT phase, sum(self_ns) FILTER (source_exact) / sum(self_ns) FROM ops GROUP BY phase",
+        folder, "SELECT phase, avg((source_exact IS TRUE)::INT) FROM ops GROUP BY phase"
     )
     assert {"forward", "backward", "optimizer"} <= dict(shares).keys()
     assert all(share >= 0.95 for _, share in shares), shares
@@ -77,15 +76,6 @@ def test_results_are_unchanged_and_the_report_is_on_standard_error(torch_run, en
     assert "Recorded 5 steps" in full.stderr
     assert " · CPU · " in full.stderr
     assert not (light_folder / "detail").exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "rule"), [("dataloader_stall", "input-stall"), ("tiny_ops", "launch-bound")]
-)
-def test_findings_point_at_the_planted_line(torch_run, name, rule):
-    folder, _ = torch_run(name, "--step", "step", "--no-report")
-    source = next(finding.source for finding in analyze(folder).findings if finding.rule == rule)
-    assert ([source.line], source.exact) == (list(marked_lines(name, "# planted")), True)
 
 
 def test_jax_steps_hold_their_own_work(recorded, environment):

@@ -5,7 +5,7 @@ import sys
 import torch
 
 FIXED = "--fixed" in sys.argv
-points, centre = torch.randn(1000, 3), torch.randn(3)
+points, centre = torch.randn(300 if "--few" in sys.argv else 1000, 3), torch.randn(3)
 
 
 def step():

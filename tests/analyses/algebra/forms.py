@@ -1,19 +1,21 @@
-"""Record the programs of many spellings, and run the code that is proposed for them."""
+"""The programs of many spellings, and the code that is proposed for them.
+
+As a script, this runs all cases of the framework that its argument names.
+"""
 
 import importlib
 import inspect
 import runpy
+import sys
 from pathlib import Path
-
-import dltoolkit
 
 
 def path_of(framework):
     return Path(__file__).parent / "programs" / f"{framework}_forms.py"
 
 
-def search(framework, folder, steps=1):
-    """The program's names with a set of operands, and the rewrites for a step of all its cases."""
+def load(framework):
+    """The program's names with a set of operands, and a step that runs all its cases."""
     module, path = importlib.import_module(framework), str(path_of(framework))
     program = runpy.run_path(path)
     cases = [
@@ -28,20 +30,16 @@ def search(framework, folder, steps=1):
         wanted = inspect.signature(case).parameters
         return case(**{name: value + 0 for name, value in given.items() if name in wanted})
 
-    with dltoolkit.record(
-        folder, warmup=2, steps=steps, max_seconds=300, framework=framework
-    ) as loop:
-        while not loop.done:
-            loop.step([run(case) for case in cases])
-    with dltoolkit.open(folder) as recorded:
-        rows = recorded.sql("FROM matrix_rewrites ORDER BY source_line").rows(named=True)
+    def step():
+        return [run(case) for case in cases]
+
     library, times = (program["torch"], 2) if framework == "torch" else (program["jnp"], 4)
     local = {
         "big": library.tile(given["A"], (times, times)),
         "tall": library.tile(given["B"], (times, 1)),
         "band": library.tril(library.triu(given["A"]), 1),
     }
-    return program | given | local, rows
+    return program | given | local, step
 
 
 def runnable(rows):
@@ -59,3 +57,9 @@ def as_function(code, names):
         return lambda: scope["run"](**arrays).detach()
     compiled = names["jax"].jit(scope["run"])
     return lambda: compiled(**arrays).block_until_ready()
+
+
+if __name__ == "__main__":
+    _, all_cases = load(sys.argv[1])
+    for _ in range(13):
+        all_cases()

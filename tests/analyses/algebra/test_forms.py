@@ -5,16 +5,19 @@ import re
 import numpy as np
 import pytest
 from analyses.algebra import forms
+from recorded_runs import recorded_run
+
+import dltoolkit
 
 
 @pytest.fixture(scope="module", params=["torch", "jax"])
-def searched(request, tmp_path_factory):
-    pytest.importorskip(request.param)
-    return request.param, *forms.search(request.param, tmp_path_factory.mktemp(request.param))
+def searched(request):
+    with dltoolkit.open(recorded_run(f"{request.param}_forms")) as run:
+        return request.param, run.sql("FROM matrix_rewrites ORDER BY source_line").rows(named=True)
 
 
 def test_exactly_the_marked_lines_are_found(searched):
-    framework, _, rows = searched
+    framework, rows = searched
     marked = [
         (number, *mark.groups())
         for number, line in enumerate(forms.path_of(framework).read_text().splitlines(), 1)
@@ -25,7 +28,9 @@ def test_exactly_the_marked_lines_are_found(searched):
 
 
 def test_rewritten_code_gives_the_same(searched):
-    _, names, rows = searched
+    framework, rows = searched
+    pytest.importorskip(framework)
+    names, _ = forms.load(framework)
     assert len(forms.runnable(rows)) > 0.7 * len(rows)
     for row in forms.runnable(rows):
         before, after = (
@@ -36,6 +41,6 @@ def test_rewritten_code_gives_the_same(searched):
 
 
 def test_backward_work_is_counted(searched):
-    framework, _, rows = searched
+    framework, rows = searched
     trained = [row["source_function"] for row in rows if row["backward_ns"]]
     assert trained == ["order_trained" if framework == "torch" else "loss"]

@@ -1,8 +1,12 @@
-"""Real programs, recorded: planted waste, its fix, and the near misses."""
+"""Real programs: planted waste, its fix, and the near misses.
+
+What depends on times is judged on committed recordings. The rest is recorded here.
+"""
 
 import numpy as np
 import pytest
-from support import analyze, select
+from recorded_runs import recorded_run
+from support import analyze, planted_line, select
 
 import dltoolkit
 
@@ -29,46 +33,36 @@ def waste(folder):
 
 
 @pytest.mark.parametrize("name", PLANTED)
-def test_planted_waste_is_found_at_its_line(torch, record, workload, name):
-    step, line = workload(name)
-    found = analyze(record(step)).findings
+def test_planted_waste_is_found_at_its_line(name):
+    found, line = analyze(recorded_run(name)).findings, planted_line(name)
     at_line = [f.rule for f in found if f.source and f.source.exact and f.source.line == line]
     assert at_line[:1] == [name.replace("_", "-")]
     assert "structured-product" not in at_line  # It is moot for a product that nothing reads.
     assert sum(f.rule in RULES for f in found) == 1
 
 
-def test_the_fixed_forms_waste_nothing(torch, record, workload):
-    train, *others = (workload(name, "--fixed")[0] for name in PLANTED)
-
-    def step():
-        train(0)
-        for other in others:
-            other().numpy()
-
-    assert select(record(step), "FROM avoidable_work") == []
+@pytest.mark.parametrize("name", [*PLANTED, "jax_op_by_op"])
+def test_the_fixed_form_wastes_nothing(name):
+    assert select(recorded_run(f"{name}-fixed"), "FROM avoidable_work") == []
 
 
-def test_a_formula_is_one_chain(torch, record, workload):
-    step, line = workload("fusion_opportunity")
-    folder = record(step)
-    assert findings(folder) == [("fusion-opportunity", line, True)]
+def test_a_formula_is_one_chain():
+    folder = recorded_run("fusion_opportunity")
+    assert findings(folder) == [("fusion-opportunity", planted_line("fusion_opportunity"), True)]
     # Twelve results are written. Eight operators read two grids and four read one; fused, two
     # grids are read and one is written. The four Python numbers count for a few bytes.
     ((calls, avoided),) = select(folder, "SELECT calls_per_step, avoided_bytes FROM fusion_chains")
     assert (calls, avoided) == (12, pytest.approx((12 + 20 - 3) * 4 * 1024**2, abs=100))
 
 
-def test_jax_outside_jit_is_one_chain(record, workload):
-    pytest.importorskip("jax")
-    step, line = workload("jax_op_by_op")
-    assert findings(record(step, "jax")) == [("fusion-opportunity", line, True)]
-    fixed = record(workload("jax_op_by_op", "--fixed")[0], "jax")
-    assert select(fixed, "FROM avoidable_work") == []
+def test_jax_outside_jit_is_one_chain():
+    line = planted_line("jax_op_by_op")
+    assert findings(recorded_run("jax_op_by_op")) == [("fusion-opportunity", line, True)]
 
 
-def test_each_kind_and_its_near_misses(torch, record):
+def test_each_kind_and_its_near_misses(torch, record, monkeypatch):
     """Every function is named for what must be found in it."""
+    monkeypatch.setattr("dltoolkit.analyses.movement.unused.MAX_SHARE", 1)  # A share of time.
     x, table = torch.randn(48, 32), torch.randn(48, 32, dtype=torch.float64)
     changing, cube, kept = table.clone(), torch.randn(4, 6, 8), []
 
@@ -143,24 +137,12 @@ def test_each_kind_and_its_near_misses(torch, record):
     assert waste(record(step)) == expected
 
 
-def test_a_last_result_is_unused_only_beside_a_state(torch, record):
-    field, large = torch.randn(32, 32), torch.randn(512, 512)
-
-    def benchmark():
-        field.mul_(0.5)
-        return (field @ field).sum()
-
-    def simulation():
-        field.lerp_(field.roll(1), 0.1)
-        return (field @ field).sum()
-
-    def annealed_benchmark():
-        large[:64].tanh_()
-        return (large @ large).sum()
-
-    assert waste(record(benchmark)) == set()
-    assert waste(record(annealed_benchmark)) == set()
-    assert waste(record(simulation)) == {("unused", "simulation")}
+@pytest.mark.parametrize(
+    ("loop", "expected"),
+    [("benchmark", set()), ("annealed_benchmark", set()), ("simulation", {"unused"})],
+)
+def test_a_last_result_is_unused_only_beside_a_state(loop, expected):
+    assert waste(recorded_run(f"last_result-{loop}")) == {(kind, loop) for kind in expected}
 
 
 def test_training_with_autocast_and_checkpoints_wastes_nothing(torch, record):

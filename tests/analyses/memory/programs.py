@@ -1,5 +1,6 @@
 """Small programs whose memory is known. Each makes its step, and marks the line to be found."""
 
+import sys
 from collections import deque
 
 import torch
@@ -124,3 +125,14 @@ def waits_for_a_reason():
         return (before.sum(), shared.sum())
 
     return step
+
+
+def all_parts(parts):
+    for part in parts:
+        part()
+
+
+if __name__ == "__main__":
+    named = [globals()[name]() for name in sys.argv[1:]]
+    for _ in range(13):
+        all_parts(named)

@@ -1,4 +1,8 @@
-"""Recorded PyTorch programs: their tensors, and the rules about them."""
+"""Recorded PyTorch programs: their tensors, and the rules about them.
+
+Bytes are the same in every run, so most are recorded here. How long a tensor idles is not, and is
+judged on committed recordings.
+"""
 
 import functools
 import gc
@@ -8,11 +12,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from recorded_runs import recorded_run
 from support import ROOT, analyze, select
 
 import dltoolkit
 from dltoolkit.diagnosis import rules
 from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.rules import idle_tensor
 
 torch = pytest.importorskip("torch")
 
@@ -20,12 +26,17 @@ SQUARE = 256 * 256 * 4
 PROGRAMS = runpy.run_path(str(Path(__file__).with_name("programs.py")))
 
 
+def line_of(source):
+    path = ROOT / source.file[source.file.rindex("/tests/") + 1 :]
+    return path.read_text().splitlines()[source.line - 1]
+
+
 def findings(folder):
     """Of the two rules alone, which is quicker than a report."""
     with dltoolkit.open(folder) as opened:
         run = MeasuredRun(opened._catalog)
         return [
-            (name, Path(f.source.file).read_text().splitlines()[f.source.line - 1], f)
+            (name, line_of(f.source), f)
             for name in ("memory-growth", "idle-tensor")
             for f in rules.get(name).judge(run)
         ]
@@ -33,7 +44,7 @@ def findings(folder):
 
 def recorded(folder):
     gc.collect()  # The tensors of earlier tests would count towards the peak.
-    return dltoolkit.record(folder, warmup=2, steps=1, framework="torch")
+    return dltoolkit.record(folder, warmup=2, steps=1, max_seconds=300, framework="torch")
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +81,6 @@ def program(folder, names):
     ("script", "rule", "saving", "advice"),
     [
         (("tensor_leak", "simulate", "advance"), "memory-growth", 1024 * 512 * 4, ".clone()"),
-        (("idle_tensor", "main", "train_step"), "idle-tensor", 2500 * 2500 * 4, "with del"),
         (("unread_variable", "simulate", "advance"), "idle-tensor", 4096 * 2048 * 4, "del survey"),
     ],
     ids=lambda value: value[0] if isinstance(value, tuple) else "",
@@ -83,14 +93,15 @@ def test_a_planted_problem_is_found_and_its_fix_is_quiet(workload, script, rule,
     assert findings(workload(*script, "--fixed")) == []
 
 
-def test_the_predicted_peak_is_that_of_the_fixed_program(workload):
-    script = "idle_tensor", "main", "train_step"
-    before, after = analyze(workload(*script)), analyze(workload(*script, "--fixed"))
-    (saving,) = [f.saving_bytes for f in before.findings if f.rule == "idle-tensor"]
-    assert before.peak_memory.bytes - saving == pytest.approx(after.peak_memory.bytes, rel=0.01)
-    assert dltoolkit.diff(workload(*script), workload(*script, "--fixed")).before.peak_bytes == (
-        before.peak_memory.bytes
-    )
+def test_an_idle_tensor_is_found_and_its_fix_has_the_predicted_peak():
+    slow, fixed = recorded_run("idle_tensor"), recorded_run("idle_tensor-fixed")
+    ((name, line, finding),) = findings(slow)
+    assert (name, finding.saving_bytes) == ("idle-tensor", 2500 * 2500 * 4)
+    assert finding.source.exact and line.endswith("# planted") and "with del" in finding.fix
+    assert findings(fixed) == []
+    before, after = (analyze(folder).peak_memory.bytes for folder in (slow, fixed))
+    assert before - finding.saving_bytes == pytest.approx(after, rel=0.01)
+    assert dltoolkit.diff(slow, fixed).before.peak_bytes == before
 
 
 def test_a_recordings_tensors_add_up_and_have_lines_and_roles(workload):
@@ -123,27 +134,28 @@ def test_a_recordings_tensors_add_up_and_have_lines_and_roles(workload):
     ]
 
 
-@pytest.mark.parametrize(
-    "expected",
-    [
-        {
-            # The batch, the hidden layer and the output are saved.
-            "evaluation_keeps_graphs": ("memory-growth", 3 * SQUARE),
-            "records_keep_arrays": ("memory-growth", SQUARE),
-            "history_is_joined": ("memory-growth", SQUARE),
-        },
-        {
-            "list_keeps_graphs": ("memory-growth", 3 * SQUARE + 4),
-            "made_too_early": ("idle-tensor", 4 * PROGRAMS["LARGE"]),
-        },
-    ],
-    ids="+".join,
-)
-def test_other_forms_are_found_at_their_line(tmp_path, expected):
-    found = findings(program(tmp_path, expected))
-    assert {
-        line.rpartition("# ")[2]: (rule, finding.saving_bytes) for rule, line, finding in found
-    } == expected
+def by_marker(folder):
+    return {
+        line.rpartition("# ")[2]: (rule, finding.saving_bytes)
+        for rule, line, finding in findings(folder)
+    }
+
+
+def test_other_forms_of_growth_are_found_at_their_line(tmp_path):
+    expected = {
+        # The batch, the hidden layer and the output are saved.
+        "evaluation_keeps_graphs": ("memory-growth", 3 * SQUARE),
+        "records_keep_arrays": ("memory-growth", SQUARE),
+        "history_is_joined": ("memory-growth", SQUARE),
+    }
+    assert by_marker(program(tmp_path, expected)) == expected
+
+
+def test_a_tensor_made_too_early_is_found_beside_a_list_of_graphs():
+    assert by_marker(recorded_run("made_too_early")) == {
+        "list_keeps_graphs": ("memory-growth", 3 * SQUARE + 4),
+        "made_too_early": ("idle-tensor", 4 * PROGRAMS["LARGE"]),
+    }
 
 
 @pytest.mark.parametrize(
@@ -153,6 +165,8 @@ def test_other_forms_are_found_at_their_line(tmp_path, expected):
 )
 def test_near_misses_are_quiet(tmp_path, names):
     assert findings(program(tmp_path, names)) == []
+    large = f"FROM idle_tensors WHERE saving_bytes >= {idle_tensor.MIN_BYTES}"
+    assert select(tmp_path, large) == []  # However long they idled in this run.
 
 
 def test_a_plain_profile_is_joined_to_its_execution_trace(tmp_path):

@@ -2,12 +2,12 @@
 
 import csv
 import json
-import os
 from xml.etree import ElementTree
 
 import pytest
 from page_programs import job, recording_of, training
-from support import ROOT, SAMPLES, cli
+from recorded_runs import recorded_run
+from support import SAMPLES
 
 import dltoolkit
 from dltoolkit.common.wording import duration, percent, size
@@ -90,13 +90,9 @@ def test_a_real_gpu_run_shows_the_figures_of_its_json(visit, corpus):
     check_against_json(visit, trace, {"timeline", "memory", "roofline"}, 390)
 
 
-def test_a_recording_fills_the_sections_on_tensors(visit, tmp_path):
-    pytest.importorskip("torch")
-    script, environment = ROOT / "tests/workloads/cnn.py", os.environ | {"OMP_NUM_THREADS": "1"}
-    done = cli("record", "--no-report", "-o", tmp_path / "run", script, env=environment)
-    assert done.returncode == 0, done.stderr
+def test_a_recording_fills_the_sections_on_tensors(visit):
     page, report = check_against_json(
-        visit, tmp_path / "run", ALWAYS | {"memory", "roofline", "movement"}, with_sql=True
+        visit, recorded_run("cnn"), ALWAYS | {"memory", "roofline", "movement"}, with_sql=True
     )
     assert texts(page, "#peak") == [size(report["peak_memory"]["bytes"])]
     assert any("self.head(" in code for code in texts(page, "#source .code"))
