@@ -1,7 +1,7 @@
 -- title = "What the computing of a steady step is made of"
 -- grain = "one row per rank and class"
 -- internal = true
--- reads = ["with_kinds", "work_totals"]
+-- reads = ["with_kinds", "work_totals", "step_budget", "same_run_rank"]
 -- cached = true
 -- [columns]
 -- run_id = "Run the row belongs to."
@@ -19,6 +19,11 @@ WITH typed AS (
         number_type, sum(calls_per_step) AS calls, sum(per_step_ns) AS time_ns,
         sum(covered_ns) AS covering_ns, sum(per_step_ns) FILTER (covered_ns IS NOT NULL) AS known_ns
     FROM with_kinds(work_totals) GROUP BY ALL
+    UNION ALL BY NAME
+    -- On a CPU, the operators that have no model.
+    SELECT b.run_id, b.rank, 'other' AS class, b.per_step_ns - sum(w.per_step_ns) AS time_ns
+    FROM step_budget b JOIN work_totals w ON same_run_rank(b, w)
+    WHERE cause = 'compute' AND kernel IS NULL GROUP BY b.run_id, b.rank, b.per_step_ns HAVING time_ns > 0
 )
 SELECT run_id, rank, class AS work_class,
     if(max(time_ns) * 3 >= sum(time_ns) * 2, arg_max_null(number_type, time_ns), NULL) AS number_type,

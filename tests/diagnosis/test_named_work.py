@@ -238,3 +238,12 @@ def test_a_saved_tensor_is_not_unused_in_a_trace_with_stacks(tmp_path, saves):
         assert ("unused",) in run.sql("SELECT kind FROM avoidable_work").rows()
     assert ("unused-tensor" in [skipped.rule for skipped in report.skipped]) == saves
     assert not (saves and "unused-tensor" in rules_of(report))
+
+
+def test_operators_without_a_model_are_part_of_a_cpus_computing(tmp_path):
+    sim = Simulator(gpu=False)
+    sim.cpu_op("aten::mm", 1000)
+    sim.cpu_op("mine::solve", 3000)
+    report = analyze(sim.write(tmp_path / "t.json"))
+    shares = [(work.work_class, work.share) for work in report.busy_time]
+    assert shares == [("other", 0.75), ("product", 0.25)]

@@ -50,7 +50,7 @@ def blocking_copy(run: MeasuredRun) -> Iterator[Finding]:
         way = _WAYS.get(other["direction"], "between GPUs")
         fix += f" For the copies {way}: {_advice(run, other)[1]}"
     amounts = listing([f"{size(n)} {_WAYS[way]}" for way, n in moved.items() if way in _WAYS])
-    detail = waits.blocked(run) + (f", which copy {amounts}" if amounts else "")
+    detail = waits.blocked(run) + (f", copying {amounts}" if amounts else "")
     finding = waits.saving.finding(
         "model",
         title=title,

@@ -26,7 +26,7 @@ _LABELS = {
     "gather": "indexing",
     "fused": "compiled kernels",
     "optimizer": "weight updates",
-    "other": "other kernels",
+    "other": "other work",
 }
 
 # Over all ranks. `roof_share` needs the costlier query, and is known only with shapes.
