@@ -8,6 +8,8 @@ import contextlib
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+import typer
+
 
 def convert_quickly(parameter: Any) -> None:
     if not hasattr(parameter, "type_descriptor"):  # Another version of Typer: right, if slower.
@@ -21,7 +23,12 @@ def convert_quickly(parameter: Any) -> None:
             with contextlib.suppress(ValueError):
                 described = parameter.type_descriptor
                 return _converted(value, described.annotation, described.parameter_info)
-        return thorough(ctx, value)
+        try:
+            return thorough(ctx, value)
+        except typer.BadParameter as error:
+            if isinstance(value, str) and value not in error.message:
+                error.message = f"{error.message.rstrip('.')}, not {value!r}."
+            raise
 
     parameter.process_value = process_value
 
