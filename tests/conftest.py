@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -56,3 +57,9 @@ def corpus():
 def pytest_collection_modifyitems(items):
     """The slow files go first, so that the workers finish together."""
     items.sort(key=lambda item: not any(word in item.path.name for word in SLOW))
+
+
+def pytest_collection_finish():
+    """Collections, and the recorder's search for tensors, then skip all that was imported."""
+    gc.collect()
+    gc.freeze()

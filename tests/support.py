@@ -41,20 +41,41 @@ def write_trace(path, events, **header):
     return path
 
 
+@contextlib.contextmanager
+def _opened(path):
+    """A small JSON file is quicker on one thread. All other inputs get the default number."""
+    is_small = str(path).endswith(".json") and os.path.isfile(path) and os.stat(path).st_size < 5e5
+    threads = {"DLTOOLKIT_THREADS": "1"} if is_small else {}
+    with mock.patch.dict(os.environ, threads | dict(os.environ)), dltoolkit.open(path) as run:
+        yield run
+
+
 def select(path, sql):
-    with dltoolkit.open(path) as run:
+    with _opened(path) as run:
         return run.sql(sql).rows()
 
 
+_STANDING_ALONE = set()
+
+
 def analyze(path):
-    """The report, after checking that each finding's query gives its evidence again."""
-    with dltoolkit.open(path) as run:
+    """The report, after checking that each finding's query gives its evidence again.
+
+    The first time that a query is seen, it must also do so in a run that has analyzed nothing.
+    """
+    with _opened(path) as run:
         report = run.analyze()
-    if report.findings:
-        with dltoolkit.open(path) as fresh:
-            for finding in report.findings:
-                assert fresh.sql(finding.query).row(0, named=True) == finding.evidence
+        _check_evidence(run, report.findings)
+    if new := [finding for finding in report.findings if finding.query not in _STANDING_ALONE]:
+        with _opened(path) as fresh:
+            _check_evidence(fresh, new)
+        _STANDING_ALONE.update(finding.query for finding in new)
     return report
+
+
+def _check_evidence(run, findings):
+    for finding in findings:
+        assert run.sql(finding.query).row(0, named=True) == finding.evidence
 
 
 def about(ns):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from batch_support import Inline, job
 from pytest import approx
-from support import SAMPLES, cli, select
+from support import SAMPLES, invoke, select
 
 import dltoolkit
 from dltoolkit.analyses import all_analyses
@@ -80,7 +80,7 @@ def test_fleet_views_open_no_file_of_a_run(store, tmp_path):
 
 
 def test_the_command_gives_json_and_a_page(store, tmp_path):
-    done = cli("analyze", store, "--format", "json", "--html", tmp_path / "fleet.html")
+    done = invoke("analyze", store, "--format", "json", "--html", tmp_path / "fleet.html")
     assert json.loads(done.stdout)["run_count"] == 3, done.stderr
     page = (tmp_path / "fleet.html").read_text(encoding="utf-8")
     assert "Jobs to help first" in page

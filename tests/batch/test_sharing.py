@@ -7,7 +7,7 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SAMPLES, cli
+from support import SAMPLES, invoke
 
 import dltoolkit
 from dltoolkit import Collocation
@@ -112,7 +112,7 @@ def test_a_crowded_table_keeps_its_reasons_whole():
 
 
 def test_the_command_says_why_not():
-    done = cli("collocate", SAMPLES / "synthetic_gpu.json.gz", "--format", "json")
+    done = invoke("collocate", SAMPLES / "synthetic_gpu.json.gz", "--format", "json")
     assert [job["reason"] for job in json.loads(done.stdout)["jobs"]] == ["memory use is unknown"]
 
 

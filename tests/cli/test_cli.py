@@ -1,4 +1,4 @@
-"""The commands, run as a user runs them."""
+"""The commands, with the arguments that a user gives them."""
 
 import contextlib
 import csv
@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
 from simulator import Simulator
-from support import SAMPLES, cli, event, select, write_trace
+from support import SAMPLES, cli, event, invoke, select, write_trace
 
 SAMPLE = SAMPLES / "synthetic_gpu.json.gz"
 STORED_RUNS = SAMPLES.parent / "tests/stores/1/runs"
@@ -24,7 +24,7 @@ def test_analyze_in_each_format(tmp_path):
     text = cli("analyze", SAMPLE)
     assert (text.returncode, text.stderr) == (0, "")
     assert "fields.py:24 in __getitem__" in text.stdout
-    report = json.loads(cli("analyze", SAMPLE, "--format", "json").stdout)
+    report = json.loads(invoke("analyze", SAMPLE, "--format", "json").stdout)
     assert {"verdict", "step_ns", "findings", "warnings", "skipped"} <= report.keys()
     first = report["findings"][0]
     assert first["source"] == {
@@ -33,15 +33,15 @@ def test_analyze_in_each_format(tmp_path):
         "function": "__getitem__",
         "exact": False,
     }
-    again = cli("sql", SAMPLE, first["query"], "--format", "json")
+    again = invoke("sql", SAMPLE, first["query"], "--format", "json")
     assert json.loads(again.stdout)[0] == first["evidence"]
-    assert cli("analyze", SAMPLE, "-o", tmp_path / "r.md").stdout == ""
+    assert invoke("analyze", SAMPLE, "-o", tmp_path / "r.md").stdout == ""
     assert f"## 1. {first['title']}" in (tmp_path / "r.md").read_text()
 
 
 def test_ingest_then_query_and_sql(tmp_path):
-    run_id = cli("ingest", SAMPLE, "-o", tmp_path / "s").stdout.strip()
-    found = cli(
+    run_id = invoke("ingest", SAMPLE, "-o", tmp_path / "s").stdout.strip()
+    found = invoke(
         "query",
         "short_kernels",
         tmp_path / "s",
@@ -55,14 +55,16 @@ def test_ingest_then_query_and_sql(tmp_path):
     assert [(r["top_op"], r["calls"]) for r in csv.DictReader(io.StringIO(found.stdout))] == [
         ("aten::relu", "64")
     ]
-    cli("sql", tmp_path / "s", "FROM steps", "-o", tmp_path / "steps.parquet")
+    invoke("sql", tmp_path / "s", "FROM steps", "-o", tmp_path / "steps.parquet")
     assert pl.read_parquet(tmp_path / "steps.parquet")["step"].to_list() == list(range(8))
     tables = cli("sql", tmp_path / "s", input="SHOW TABLES").stdout.split()
     assert {"events", "kernels", "device_summary", "findings", "time_by_op"} <= set(tables)
 
 
 def test_export_marks_the_findings_in_the_chosen_steps(tmp_path):
-    assert cli("export", SAMPLE, "-o", tmp_path / "t.pftrace", "--steps", "2,4-5").returncode == 0
+    assert (
+        invoke("export", SAMPLE, "-o", tmp_path / "t.pftrace", "--steps", "2,4-5").returncode == 0
+    )
     assert select(tmp_path / "t.pftrace", "SELECT step FROM steps") == [(2,), (4,), (5,)]
     packets = Trace.FromString((tmp_path / "t.pftrace").read_bytes()).packet
     (track,) = (p.track_descriptor.uuid for p in packets if p.track_descriptor.name == "Findings")
@@ -77,16 +79,16 @@ def test_a_trace_on_standard_input():
 
 def test_json_rows_are_exact_and_valid():
     sql = "SELECT 1712000000000100001 a, sum(1) a, 'nan'::DOUBLE b, '{\"k\":1}'::JSON c"
-    assert json.loads(cli("sql", SAMPLE, sql, "--format", "json").stdout) == [
+    assert json.loads(invoke("sql", SAMPLE, sql, "--format", "json").stdout) == [
         {"a": 1712000000000100001, "a_1": 1, "b": None, "c": {"k": 1}}
     ]
 
 
 def test_help_for_queries_and_rules():
-    assert "the fleet report." in " ".join(cli("--help").stdout.split())
-    assert "device/time_by_kernel" in cli("query", "--list").stdout
-    assert "-p max_ns=5000" in cli("query", "short_kernels").stdout
-    assert "When it is wrong" in cli("explain", "host-sync").stdout
+    assert "the fleet report." in " ".join(invoke("--help").stdout.split())
+    assert "device/time_by_kernel" in invoke("query", "--list").stdout
+    assert "-p max_ns=5000" in invoke("query", "short_kernels").stdout
+    assert "When it is wrong" in invoke("explain", "host-sync").stdout
 
 
 REFUSALS = {
@@ -112,7 +114,7 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("case", REFUSALS)
-def test_a_refusal_is_one_message_and_writes_nothing(tmp_path, case):
+def test_a_refusal_is_one_message_and_writes_nothing(tmp_path, monkeypatch, case):
     (tmp_path / "empty.json").touch()
     (tmp_path / "photo.png").write_bytes(b"\x89PNG\r\n")
     (tmp_path / "config.json").write_text('{"lr": 0.1}')
@@ -121,7 +123,8 @@ def test_a_refusal_is_one_message_and_writes_nothing(tmp_path, case):
     (tmp_path / "folder").mkdir()
     before = sorted(tmp_path.rglob("*"))
     arguments, message = REFUSALS[case]
-    result = cli(*arguments, cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    result = invoke(*arguments)
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.startswith("error: ")
     assert message in result.stderr
@@ -136,11 +139,11 @@ def test_text_from_a_trace_stays_text(tmp_path):
     ]
     path = write_trace(tmp_path / "t.json", events)
     for arguments in (["analyze"], ["analyze", "--format", "json"], ["sql", "FROM ops"]):
-        shown = cli(arguments[0], path, *arguments[1:]).stdout
+        shown = invoke(arguments[0], path, *arguments[1:]).stdout
         assert "script" in shown
         assert not {"\x1b", "\x9b"} & set(shown)
-    assert r"\<script\>\*\[x\]" in cli("analyze", path, "--format", "markdown").stdout
-    cells = cli("sql", path, "SELECT name, -1 FROM ops", "--format", "csv").stdout
+    assert r"\<script\>\*\[x\]" in invoke("analyze", path, "--format", "markdown").stdout
+    cells = invoke("sql", path, "SELECT name, -1 FROM ops", "--format", "csv").stdout
     assert list(csv.reader(io.StringIO(cells)))[1] == [f"'{HOSTILE}", "-1"]
 
 

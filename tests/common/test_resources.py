@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import SAMPLES, cli
+from support import SAMPLES, invoke
 
 from dltoolkit.common import resources
 from dltoolkit.common.resources import Resources
@@ -60,7 +60,10 @@ def test_sizes(text, size):
 def test_the_options_reach_the_database():
     sql = "SELECT current_setting('threads') AS n"
     path = SAMPLES / "synthetic_gpu.json.gz"
-    assert cli("sql", path, sql, "--threads", "1", "--format", "csv").stdout.split() == ["n", "1"]
+    assert invoke("sql", path, sql, "--threads", "1", "--format", "csv").stdout.split() == [
+        "n",
+        "1",
+    ]
     for option, value in (("--threads", "0"), ("--memory-limit", "lots"), ("--memory-limit", "1M")):
-        refused = cli("analyze", path, option, value)
+        refused = invoke("analyze", path, option, value)
         assert refused.returncode == 2 and value in refused.stderr
