@@ -199,12 +199,13 @@ def test_saved_and_exported_tensors_are_in_use(quick):
         import io, numpy, torch
         A = torch.randn(300, 300)
         def step():
-            torch.save(A.normal_() @ A, io.BytesIO())
+            A.T @ A.T
+            torch.save(A @ A, io.BytesIO())
             numpy.from_dlpack(A @ A.T)
             torch.utils.dlpack.to_dlpack(A.T @ A)
-            unused = A.T @ A.T
+            A.mul_(A.sign())
         for _ in range(14):
             step()
     """
     unused = "SELECT DISTINCT source_line FROM avoidable_work WHERE kind = 'unused'"
-    assert select(quick(source, step="step", detail="full").folder, unused) == [(8,)]
+    assert select(quick(source, step="step", detail="full").folder, unused) == [(5,)]

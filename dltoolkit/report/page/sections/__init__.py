@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dltoolkit.report.page.sections import (
     fusions,
+    job,
     limits,
     memory,
     modules,
@@ -38,6 +39,7 @@ SECTIONS = {
     "fusions": Section("Fusions", "Fused kernels", fusions.build),
     "ranks": Section("Ranks", "Ranks", ranks.build, ("ranks",)),
     "steps": Section("Steps", "Step by step", steps.build, ("steps",)),
+    "job": Section("Job", "The whole job", job.build, ("job",)),
     "tables": Section("Tables", "Tables", tables.build),
     "limits": Section("Limits", "Repaired, unattributed or not checked", limits.build),
 }

@@ -26,6 +26,8 @@ def build(view: View) -> Content:
             }
             for finding in report.findings
         ],
+        "work": phrases.shown_work(report),
+        "job_parts": phrases.job_parts(report.job) if report.job else [],
         "utilizations": phrases.utilizations(report),
         "together": phrases.together(report),
         "on_savings": phrases.on_savings(report),
