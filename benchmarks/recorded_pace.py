@@ -1,6 +1,6 @@
 """Set the pace that `dltoolkit record` reports beside a program's own timer in a plain run.
 
-    python benchmarks/recorded_pace.py --rounds 3 PROGRAM.py...
+    python benchmarks/recorded_pace.py -o recordings PROGRAM.py...
 
 Each program takes --fixed and prints `step_ns=N`. Both forms are run, plainly and recorded in
 turn, with this Python, which must have their libraries. Exits 1 if a median is off by over 15%.
@@ -11,7 +11,6 @@ import re
 import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import dltoolkit
@@ -24,18 +23,19 @@ def own_ns(command: list[str]) -> int:
     return int(re.findall(r"step_ns=(\d+)", done.stdout)[-1])
 
 
-def pair(program: list[str]) -> tuple[int, int, int]:
+def pair(program: list[str], folder: Path) -> tuple[int, int, int]:
     """The program's own step, plain and recorded, and the reported one."""
     plain_ns = own_ns(program)
-    with tempfile.TemporaryDirectory() as folder:
-        recorded_ns = own_ns(["-m", "dltoolkit", "record", "-o", folder, "--no-report", *program])
-        with dltoolkit.open(folder) as run:
-            return plain_ns, recorded_ns, run.analyze().step_ns
+    record = ["-m", "dltoolkit", "record", "-o", str(folder), "--no-report"]
+    recorded_ns = own_ns([*record, *program])
+    with dltoolkit.open(folder) as run:
+        return plain_ns, recorded_ns, run.analyze().step_ns
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="+", type=Path)
+    parser.add_argument("-o", "--output", type=Path, required=True, help="for the recordings")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--form", choices=("slow", "fixed"), help="default: both")
     options = parser.parse_args()
@@ -44,7 +44,8 @@ def main() -> None:
     for program in options.programs:
         for form in [options.form] if options.form else ["slow", "fixed"]:
             command = [str(program), *["--fixed"] * (form == "fixed")]
-            pairs = [pair(command) for _ in range(options.rounds)]
+            folder = options.output / f"{program.stem}-{form}"
+            pairs = [pair(command, folder) for _ in range(options.rounds)]
             plain, own, reported = (statistics.median(ns) / 1e6 for ns in zip(*pairs, strict=True))
             spread = (max(p[0] for p in pairs) - min(p[0] for p in pairs)) / 1e6 / plain
             error = statistics.median(p[2] / p[0] - 1 for p in pairs)

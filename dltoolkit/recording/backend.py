@@ -77,6 +77,9 @@ class Backend(Protocol):
     def end_step(self, result: object) -> None:
         """Wait for the step's work, if its marker would otherwise not hold it."""
 
+    def is_behind(self) -> bool:
+        """Whether the device is known to be still at the last step. Any thread may ask."""
+
     def synchronize(self) -> None: ...
 
     def modules(self, search: bool) -> Modules | None:

@@ -119,6 +119,7 @@ class Recorder:
                 self._is_halted = False
                 self._running = self._stages.run(backend, on_line)
             self.clock.follow(loop, steps)
+            self.clock.is_behind = backend.is_behind
             self._stages.steps = steps
         self._advance(None)
         return True

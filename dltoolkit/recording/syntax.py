@@ -64,10 +64,6 @@ class Loop:
         file, line, function = self.path[-1]
         return file, self.block.first if self.block else line, function
 
-    @property
-    def is_nested(self) -> bool:
-        return sum(len(loops_around(file, line)) for file, line, _ in self.path) > 1
-
 
 def loops_around(file: str, line: int) -> list[Block]:
     return [block for block in blocks_around(file, line) if block.kind in _LOOPS]

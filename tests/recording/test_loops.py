@@ -305,3 +305,15 @@ jax.lax.scan(advance, jnp.eye(400), length=30)[0].block_until_ready()
     assert select(folder, "SELECT origin, count(*) FROM steps GROUP BY ALL") == [("scan", 29)]
     products = "SELECT count(*) FROM ops WHERE source_line = 6 AND step NOT NULL GROUP BY step"
     assert len(set(select(folder, products))) == 1  # Each has the same work, at its line.
+
+
+def test_waiting_for_queued_steps_is_not_work_between_them(quick, jax):
+    source = """
+advance, x = jax.jit(lambda x: jnp.tanh(x @ x)), jnp.eye(700)
+for number in range(41):
+    x = advance(x)
+    if number % 10 == 0:
+        x.block_until_ready()
+"""
+    stretches = quick(JAX + source).clock["stretches"]
+    assert {stretch["part"] for stretch in stretches if stretch["recurs"]} == set()

@@ -10,7 +10,7 @@ from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.pace import at_pace, pace, unprofiled_ns
 from dltoolkit.diagnosis.summary.busy import busy_time
 from dltoolkit.diagnosis.summary.cautions import cautions
-from dltoolkit.diagnosis.summary.job import job
+from dltoolkit.diagnosis.summary.job import job, opening
 from dltoolkit.diagnosis.summary.memory import peak_memory
 from dltoolkit.diagnosis.summary.model import Attribution, Cost, Hotspot, Summary
 from dltoolkit.diagnosis.summary.unchecked import not_checked
@@ -66,7 +66,7 @@ def summarize(catalog: Catalog) -> Summary:
         world_size=run.world_size or None,
         steps=round(steps["steps"] / ranks),
         step_origin=steps["origin"],
-        verdict=verdict(run, breakdown, findings),
+        verdict=opening(run, findings) + verdict(run, breakdown, findings),
         step_ns=kept.ns if kept else steps["step_ns"] or window_ns,
         between_steps_ns=kept.between_ns if kept else None,
         mean_step_ns=sum(pace["mean_ns"] for pace in run.paces.values()) // ranks or window_ns,

@@ -4,14 +4,23 @@ import itertools
 from typing import get_args
 
 from dltoolkit.common.places import source_of
+from dltoolkit.common.wording import percent
 from dltoolkit.db.database import literal
+from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.pace import clocked
+from dltoolkit.diagnosis.pace import clocked, pace
 from dltoolkit.diagnosis.summary.model import Job, JobPart, Slowdown, StepRange
 from dltoolkit.store.clock import Part
 
 SLOWDOWN_RATIO = 1.2
 LEAST_RANGES = 12
+
+_PARTS = {
+    "validation": "on validation",
+    "checkpoint": "saving checkpoints",
+    "epoch-start": "starting its epochs",
+    "other": "between its steps",
+}
 
 
 def job(run: MeasuredRun) -> Job | None:
@@ -36,6 +45,15 @@ def job(run: MeasuredRun) -> Job | None:
         series=series,
         slowdown=_slowdown(series),
     )
+
+
+def opening(run: MeasuredRun, findings: list[Finding]) -> str:
+    """Goes before the verdict on the steps, if what runs between them matters most."""
+    first, kept = next(iter(findings), None), pace(run)
+    if not (kept and first and first.rule == "between-steps"):
+        return ""
+    what = _PARTS[first.evidence["part"]]
+    return f"After its start-up, the job spends {percent(first.evidence['per_step_ns'] / kept.ns)} {what}. "
 
 
 def _slowdown(series: list[StepRange]) -> Slowdown | None:

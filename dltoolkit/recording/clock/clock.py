@@ -33,6 +33,7 @@ class Clock:
         self.is_whole = is_whole
         self.is_ours = False  # The recorder is at work, and not the program.
         self.may_save: Callable[[], bool] = lambda: True
+        self.is_behind: Callable[[], bool] = lambda: False
         self._folder = folder
         self._user_files = user_files
         self._lock = threading.RLock()
@@ -170,7 +171,12 @@ class Clock:
             seen = None if self.is_ours and not imports else stack
             for ledger, last_ns in self._ledgers.items():
                 if now_ns > last_ns:
-                    ledger.sample(seen, now_ns - max(last_ns, self._sampled_ns))
+                    # Whatever the host does then, the device's work on the steps takes this time.
+                    is_step = seen and ledger.loop and ledger.leaves_step(seen) and self.is_behind()
+                    ledger.sample(
+                        ledger.loop.path if is_step and ledger.loop else seen,
+                        now_ns - max(last_ns, self._sampled_ns),
+                    )
             if seen and len(self._stacks) >= MAX_STACKS and seen not in self._stacks:
                 line = users_line(seen, self._user_files)
                 seen = seen[: seen.index(line) + 1] if line else ()

@@ -54,6 +54,7 @@ class Labeller:
         self._in_loop = [
             n >= first and bool(loops_around(*line[:2])) for n, line in enumerate(path)
         ]
+        self.has_epochs = any(self._in_loop[:-1]) or bool(path and loops_around(*path[-1][:2])[1:])
 
     def _label(self, stack: Stack) -> Label:
         model = next((n for n, line in enumerate(stack) if _calls_model(line)), len(stack))

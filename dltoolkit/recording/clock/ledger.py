@@ -54,6 +54,9 @@ class Ledger:
     def sample(self, stack: Stack | None, ns: int) -> None:
         self._open[self._label(stack)] += ns
 
+    def leaves_step(self, stack: Stack) -> bool:
+        return self._label(stack).part != "steps"
+
     def open_loader(self, loader: Loader, stack: Stack) -> None:
         label = self._label(stack)
         feeds = label.recurs and label.part in ("steps", "epoch-start")
@@ -69,7 +72,7 @@ class Ledger:
         own_ns = sampled.pop(RECORDING, 0)
         self.recording_ns += own_ns
         between = self._pauses(kind, sampled, ns - own_ns) if sampled else {}
-        if owed_ns := self.series.caught_up(sum(between.values())):
+        if owed_ns := self.series.caught_up(sum(between.values()), ns - own_ns):
             between = _scaled(between, sum(between.values()) - owed_ns)
         self._between.update(between)
         self._seen.update({label.statement for label in sampled})
@@ -103,7 +106,7 @@ class Ledger:
         inside = {label: part for label, part in tail.items() if label.in_loop}
         paused = self._pauses("plain", inside, sum(inside.values()), is_cut=True)
         paused |= {label: part for label, part in tail.items() if not label.in_loop}
-        owed_ns = min(self.series.owed_ns, sum(paused.values()))
+        owed_ns = min(max(self.series.owed_ns - ns + sum(paused.values()), 0), sum(paused.values()))
         paused = _scaled(paused, sum(paused.values()) - owed_ns)
         between = self._between + Counter(paused)
         return _stretches(between), ns - own_ns - sum(paused.values()), self.recording_ns + own_ns
@@ -116,7 +119,7 @@ class Ledger:
             self.recording_ns += ns
         elif label.in_loop and label.part != "epoch-start":
             self.warm_up.ns += ns
-        elif label.recurs or not self.loop:
+        elif not self.loop or (label.recurs and self._labeller.has_epochs):
             self._between[label] += ns
         else:
             self._between[Label("start-up", label.line)] += ns
@@ -135,6 +138,8 @@ class Ledger:
         for label, part in sampled.items():
             if label.loads and (is_new_epoch or label.part == "epoch-start"):
                 found[label._replace(part="epoch-start")] += part
+            elif label.part == "other" and self.series.is_ahead:
+                continue  # A line such as `print(loss)` then only waits for the steps before it.
             elif label.part != "steps" and self._is_rare(label.statement, sampled):
                 found[label] += part
         # The step's length is exact, and the samples only say what filled it.

@@ -33,8 +33,14 @@ class Series:
             self.owed_ns = min(max(owed_ns, 0), self._most_owed_ns)
         self.unsure = _joined([self.unsure, steps]) if self.unsure.count else steps
 
-    def caught_up(self, pause_ns: int) -> int:
-        """The part of a pause between steps in which the device still worked on them."""
+    @property
+    def is_ahead(self) -> bool:
+        return self._device_ns > 0
+
+    def caught_up(self, pause_ns: int, of_ns: int) -> int:
+        """The part of a pause in which the device still worked. With its step it took `of_ns`."""
+        if pause_ns:
+            self.owed_ns = max(self.owed_ns - max(of_ns - pause_ns - self._device_ns, 0), 0)
         paid_ns = min(self.owed_ns, pause_ns)
         self.owed_ns -= paid_ns
         return paid_ns

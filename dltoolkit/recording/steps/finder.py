@@ -42,6 +42,7 @@ class Callee:
     name: str
     kind: Kind
     is_step: bool = False  # Each call is a step, from wherever it comes.
+    is_followed: bool = False  # Its calls mark the steps.
 
 
 @dataclass(slots=True, eq=False)
@@ -121,6 +122,8 @@ class StepFinder:
         old, self.followed, self._covered = self.followed, repeat, self
         if not self._recorder.follow(repeat.callee.backend, repeat.loop, repeat.count, on_line):
             self.followed = old
+        elif old is not repeat:
+            (old or repeat).callee.is_followed, repeat.callee.is_followed = False, True
         repeat.last_ns = time.perf_counter_ns()
         return self.followed is repeat
 

@@ -57,6 +57,7 @@ class NamedStep:
     def on_call(self, callee: Callee, frame: FrameType) -> None:
         is_update = callee.kind is Kind.UPDATE and self.name == ANY_OPTIMIZER
         if callee.key == self._key or (is_update and not self._is_patched):
+            callee.is_followed = True
             self._step(callee.backend, frame)
 
     def on_line(self, frame: FrameType) -> None:

@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -34,6 +35,7 @@ class JaxBackend:
         self.waits_for_steps = False  # If so, `pending` must be given the last call's result.
         self.pending: object = None
         self.is_profiling = False
+        self._latest: Callable[[], Any] = lambda: None
         self.is_running_eagerly: Callable[[], bool] = lambda: False
         self._foreign_folder: Path | None = None
         self._is_started: Callable[[], bool] = lambda: False
@@ -91,6 +93,20 @@ class JaxBackend:
 
     def synchronize(self) -> None:
         self.wait_for(jax.live_arrays())
+
+    def watch(self, result: Any) -> None:
+        """Say what the last step gave. One array of it tells when it is done."""
+        while type(result) is tuple and result:
+            result = result[-1]  # Usually the loss, which is quicker to reach than a model's leaf.
+        if type(result).__name__ != "ArrayImpl":
+            result = next(reversed(jax.tree.leaves(result)), None)
+        if type(result).__name__ == "ArrayImpl":
+            self._latest = weakref.ref(result)
+
+    def is_behind(self) -> bool:
+        with contextlib.suppress(RuntimeError):  # It was donated to a later call.
+            return (latest := self._latest()) is not None and not latest.is_ready()
+        return False
 
     def wait_for(self, result: object) -> None:
         leaves = jax.tree.leaves(result)

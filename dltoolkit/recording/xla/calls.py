@@ -57,7 +57,9 @@ class JittedCalls:
             inner := getattr(function, "__wrapped__", None) or _partial_of(function)
         ):
             function = inner
-        key = id(getattr(function, "__code__", type(function))), name
+        return self._known((id(getattr(function, "__code__", type(function))), name), name, kind)
+
+    def _known(self, key: object, name: str, kind: Kind) -> Callee:
         if len(self._callees) > MAX_CALLEES:
             self._callees.clear()
         return self._callees.setdefault((key, kind), Callee(self.backend, key, name, kind))
@@ -73,6 +75,8 @@ class JittedCalls:
             self.running = None
         if self.backend.waits_for_steps:
             self.backend.pending = result
+        if callee.is_followed:
+            self.backend.watch(result)
         if self.scans.turns:
             self.scans.after_call(result)
         return result
@@ -122,7 +126,7 @@ class JittedCalls:
 
         @functools.wraps(call)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            callee = Callee(self.backend, id(args[0]), "a compiled program", Kind.CALL)
+            callee = self._known(id(args[0]), "a compiled program", Kind.CALL)
             return self.call(callee, call, args, kwargs)
 
         return wrapper
