@@ -7,6 +7,7 @@ For the cost, a plain and a recorded run take turns on one core, and the other i
 import argparse
 import json
 import os
+import shutil
 import signal
 import statistics
 import subprocess
@@ -37,7 +38,7 @@ def loss(weights, x):
     for weight in weights:
         x = jnp.tanh(x @ weight)
     return x.sum()
-gradient, weights, batch = jax.jit(jax.grad(loss)), [jnp.eye(256)] * 8, jnp.ones((1024, 256))
+gradient, weights, batch = jax.jit(jax.grad(loss)), [jnp.eye(256)] * 8, jnp.ones((2048, 256))
 def step():
     jax.block_until_ready(gradient(weights, batch))
 """,
@@ -79,6 +80,7 @@ def recorded(folder: Path) -> list[str]:
 
 
 def worst_part(framework: str, folder: Path) -> float:
+    shutil.rmtree(folder / "run", ignore_errors=True)
     (folder / "job.py").write_text(EPOCHS.format(set_up=SET_UP[framework]))
     known = json.loads(subprocess.check_output(recorded(folder), stderr=subprocess.DEVNULL))
     with dltoolkit.open(folder / "run") as run:
@@ -90,6 +92,7 @@ def worst_part(framework: str, folder: Path) -> float:
 
 
 def cost(framework: str, folder: Path, turns: int) -> float:
+    shutil.rmtree(folder / "run", ignore_errors=True)
     (folder / "job.py").write_text(TURNS.format(set_up=SET_UP[framework], steps=TURN_STEPS))
     jobs = [
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)

@@ -53,7 +53,8 @@ def opening(run: MeasuredRun, findings: list[Finding]) -> str:
     if not (kept and first and first.rule == "between-steps"):
         return ""
     what = _PARTS[first.evidence["part"]]
-    return f"After its start-up, the job spends {percent(first.evidence['per_step_ns'] / kept.ns)} {what}. "
+    share = percent(first.evidence["per_step_ns"] / kept.ns)
+    return f"After its start-up, the job spends {share} {what}. "
 
 
 def _slowdown(series: list[StepRange]) -> Slowdown | None:

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 
 from dltoolkit.recording import sources
-from dltoolkit.recording.clock.labels import is_loader, users_line
+from dltoolkit.recording.clock.labels import down_to_model, is_loader, users_line
 from dltoolkit.recording.clock.ledger import Kind, Ledger
 from dltoolkit.recording.clock.sampler import FAST_SECONDS, PERIOD_SECONDS, Sampler
 from dltoolkit.recording.folder import Folder
@@ -18,6 +18,9 @@ from dltoolkit.store.clock import ClockFile, Loader, Steps
 from dltoolkit.store.notes import Sampled, write
 
 MAX_STACKS = 10_000  # Later ones are kept down to the user's last line only.
+STEP_SHARE, JOB_SHARE = 0.7, 0.0005  # The time between samples grows with both, up to:
+LONGEST_PERIOD_SECONDS = 0.05
+OVERDUE_RATIO = 1.5
 MAX_SAMPLED = 20_000
 FIRST_SAVE_NS = 1_000_000_000
 LATEST_SAVE_NS = 30_000_000_000
@@ -167,8 +170,8 @@ class Clock:
                 return
             self._take_ticks(now_ns)
             # A profiler imports the compiler, as the program's optimizer would have done.
-            imports = any(line[2] == "_find_and_load" for line in stack)
-            seen = None if self.is_ours and not imports else stack
+            imports = self.is_ours and any(line[2] == "_find_and_load" for line in stack)
+            seen = None if self.is_ours and not imports else down_to_model(stack)
             for ledger, last_ns in self._ledgers.items():
                 if now_ns > last_ns:
                     # Whatever the host does then, the device's work on the steps takes this time.
@@ -184,11 +187,21 @@ class Clock:
             self._sampled_ns = now_ns
             if self._close_up is not None:
                 self._keep_line(self._close_up, now_ns, stack)
+            else:
+                self._sampler.period_seconds = self._period_seconds(now_ns)
         if now_ns > self._save_ns:
             wait_ns = min(max((now_ns - self._began_ns) // SAVES, FIRST_SAVE_NS), LATEST_SAVE_NS)
             self._save_ns = now_ns + wait_ns
             if self.may_save():
                 self.save()
+
+    def _period_seconds(self, now_ns: int) -> float:
+        """An ordinary step needs few samples, and so does a long job. What delays a step, more."""
+        step_ns = self.ledger.typical_ns("plain")
+        if not step_ns or now_ns - self._ledgers[self.ledger] > OVERDUE_RATIO * step_ns:
+            return PERIOD_SECONDS
+        wanted_ns = max(step_ns * STEP_SHARE, (now_ns - self._began_ns) * JOB_SHARE)
+        return min(max(wanted_ns / 1e9, PERIOD_SECONDS), LONGEST_PERIOD_SECONDS)
 
     def _keep_line(self, kept: list[Sampled], now_ns: int, stack: Stack) -> None:
         line = users_line(stack, self._user_files)

@@ -59,7 +59,7 @@ class Labeller:
     def _label(self, stack: Stack) -> Label:
         model = next((n for n, line in enumerate(stack) if _calls_model(line)), len(stack))
         above = stack[:model]
-        line = users_line(above, self._user_files) or users_line(stack, self._user_files)
+        line = users_line(above, self._user_files)
         if not self._loop:
             imports = any(file.startswith("<frozen importlib") for file, _, _ in stack)
             return Label("start-up" if imports else "other", line)
@@ -117,6 +117,11 @@ class Labeller:
             else file.endswith(_LOADER_FILE) and function in _LOADER_RESTARTS
             for file, number, function in lines
         )
+
+
+def down_to_model(stack: Stack) -> Stack:
+    """What runs inside a model changes no label."""
+    return stack[: next((n + 1 for n, line in enumerate(stack) if _calls_model(line)), None)]
 
 
 def users_line(stack: Stack, user_files: UserFiles) -> Line | None:

@@ -54,6 +54,11 @@ class Ledger:
     def sample(self, stack: Stack | None, ns: int) -> None:
         self._open[self._label(stack)] += ns
 
+    def typical_ns(self, kind: Kind) -> int:
+        """Of the last few steps; 0 if there was none."""
+        recent = sorted(self._recent[kind])
+        return recent[len(recent) // 3] if recent else 0
+
     def leaves_step(self, stack: Stack) -> bool:
         return self._label(stack).part != "steps"
 
@@ -128,8 +133,8 @@ class Ledger:
         self, kind: Kind, sampled: Mapping[Label, int], ns: int, is_cut: bool = False
     ) -> dict[Label, int]:
         """What did not belong to the step. A line that runs in every step is a part of it."""
-        recent = self._recent[kind] or max(self._recent.values(), key=len)
-        typical_ns = sorted(recent)[len(recent) // 3] if recent else ns
+        kinds = (self.typical_ns(each) for each in (kind, "plain", "timed", "warm-up"))
+        typical_ns = next(filter(None, kinds), ns)
         excess_ns = ns - typical_ns * (not is_cut)
         if excess_ns < max(LEAST_PAUSE_NS, LEAST_PAUSE_SHARE * typical_ns):
             return {}
@@ -143,7 +148,11 @@ class Ledger:
             elif label.part != "steps" and self._is_rare(label.statement, sampled):
                 found[label] += part
         # The step's length is exact, and the samples only say what filled it.
-        is_all = found.total() + SAMPLING_ERROR_NS > excess_ns and not is_cut
+        is_all = (
+            found.total() + max(SAMPLING_ERROR_NS, min(typical_ns, 2 * SAMPLING_ERROR_NS))
+            > excess_ns
+            and not is_cut
+        )
         return _scaled(found, excess_ns) if is_all else dict(found)
 
     def _is_rare(self, statement: object, sampled: Mapping[Label, int]) -> bool:

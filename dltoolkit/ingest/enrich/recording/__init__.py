@@ -3,8 +3,9 @@
 import re
 
 from dltoolkit.ingest.enrich.base import Linked
+from dltoolkit.ingest.source import PACKED_ENDING
 
-_TIMED = re.compile(r"(timed(\.rank\d+)?)\.pt\.trace\.json(\.gz)?")
+_TIMED = re.compile(rf"(timed(\.rank\d+)?)\.pt\.trace\.json({PACKED_ENDING})?")
 
 
 def apply(run: Linked) -> None:

@@ -2,13 +2,14 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from dltoolkit.common.errors import TraceError, reason
-from dltoolkit.ingest.source import open_source
+from dltoolkit.ingest.source import PACKED_ENDING, open_source
 from dltoolkit.store.notes import VERSION, File, Notes
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ def read_notes(path: Path) -> Notes:
 
 def read_beside(path: Path, kind: type[T]) -> T:
     """A file that was still being written after the notes, and so has no digest in them."""
-    path = next((p for p in (path, path.with_name(f"{path.name}.gz")) if p.is_file()), path)
+    path = _as_kept(path)
     if not path.is_file():
         raise TraceError(f"{path}: it is missing.")
     with open_source(path) as source:
@@ -60,12 +61,24 @@ def locate(file: File, notes: Path) -> Path:
     folder = Path(os.path.realpath(notes.parent))
     if "\0" in file.path:
         raise TraceError(f"a file that {notes} names: its name is impossible.")
-    for name in (file.path, f"{file.path}.gz"):
-        path = Path(os.path.realpath(folder / name))
-        if not path.is_relative_to(folder):
-            raise TraceError(f"{file.path}: it lies outside the folder of {notes}.")
-        if os.path.isfile(path):
-            if content_digest(path) != file.sha256:
-                raise TraceError(f"{path}: it is damaged, or from another run.")
-            return path
-    raise TraceError(f"{folder / file.path}: it is missing.")
+    path = Path(os.path.realpath(folder / file.path))
+    if path.is_relative_to(folder):
+        path = Path(os.path.realpath(_as_kept(path)))
+    if not path.is_relative_to(folder):
+        raise TraceError(f"{file.path}: it lies outside the folder of {notes}.")
+    if not os.path.isfile(path):
+        raise TraceError(f"{folder / file.path}: it is missing.")
+    if content_digest(path) != file.sha256:
+        raise TraceError(f"{path}: it is damaged, or from another run.")
+    return path
+
+
+def unpacked_name(path: Path) -> str:
+    return re.sub(f"{PACKED_ENDING}$", "", path.name)
+
+
+def _as_kept(path: Path) -> Path:
+    """The file, or what it has since been compressed to."""
+    if os.path.isfile(path) or not os.path.isdir(path.parent):
+        return path
+    return next((p for p in sorted(path.parent.iterdir()) if unpacked_name(p) == path.name), path)

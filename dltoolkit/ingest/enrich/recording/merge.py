@@ -48,8 +48,8 @@ def merge(run: Linked, paths: list[Path]) -> None:
 
 def _is_of_another_rank(run: Linked, notes: Notes, path: Path) -> bool:
     """One rank's trace may be analyzed alone, in the folder of all."""
-    read = {trace.file.path.name.removesuffix(".gz") for trace in run.traces}
-    beside = {file.name.removesuffix(".gz") for file in path.parent.iterdir()}
+    read = {files.unpacked_name(trace.file.path) for trace in run.traces}
+    beside = {files.unpacked_name(file) for file in path.parent.iterdir()}
     return notes.rank is not None and notes.trace.path in beside - read
 
 
