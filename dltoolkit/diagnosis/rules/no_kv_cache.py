@@ -41,7 +41,7 @@ def no_kv_cache(run: MeasuredRun) -> Iterator[Finding]:
     it only the newest token. That takes memory, and the results change by rounding only.
 
     Saving: an estimate. Each call shrinks from the whole text to one token, but still reads its
-    weights and is still launched. The first pass over the prompt stays, and is not told apart.
+    weights and is still launched. The first pass over each prompt stays.
 
     When it is wrong: attention is not causal, as in an encoder that reads a growing window. It is
     found by attention whose queries grow by one from pass to pass, so it needs shapes, and is
@@ -60,6 +60,7 @@ def no_kv_cache(run: MeasuredRun) -> Iterator[Finding]:
         return
     fixed, batch = ROWS_ON_DEVICE if on_device else ROWS_ON_HOST, growth["batch"]
     share = (batch + fixed) / max(batch * growth["tokens"] + fixed, 1)
+    share += (1 - share) * (1 - growth["grown"] / growth["changed"])  # Each prompt is read once.
     remains = f"least(1, greatest({share}, {CALL_NS} / greatest(dur_ns, 1)))"
     if found := shrinking.shrinking(
         run, shrinking.of_calls(remains, "phase = 'forward'"), MIN_SHARE
