@@ -18,7 +18,8 @@ _STATE = ".dltoolkit"
 # Only these are ever moved. The user may keep other files beside them, in any of the folders.
 _OURS = {
     "": r"timed(\.rank\d+)?\.((pt\.trace|et|dltoolkit)\.json|xplane\.pb)(\.\w{2,4})?",
-    "detail": r"(detail|clock|loader)(\.rank\d+)?(\.pt\.trace|\.et|\.[0-9a-f]{8})?\.json(\.\w{2,4})?",
+    "detail": r"(detail|clock|loader)(\.rank\d+)?"
+    r"(\.pt\.trace|\.et|\.[0-9a-f]{8})?\.json(\.\w{2,4})?",
     "compile_log": r"dedicated_log_torch_trace_.*\.log(\.\w{2,4})?",
     _STATE: r".*",
 }

@@ -15,8 +15,10 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
+from dltoolkit.recording.account.tree import CallTree, Node
 from dltoolkit.recording.sources import Place, UserFiles
 from dltoolkit.recording.stacks import Tag, frames, tag
+from dltoolkit.store.clock import Line
 
 # Past this, a function's lines are not told apart, and its later calls count as their caller's.
 MAX_MARKS_PER_FUNCTION = 20_000
@@ -33,6 +35,9 @@ class Modules(Protocol):
 
     def path(self, module: Any) -> str: ...
 
+    def origins(self) -> dict[str, Line]:
+        """The user's line that built each module that has been given a path."""
+
 
 @dataclass(slots=True)
 class _Level:
@@ -42,6 +47,9 @@ class _Level:
     name: str = ""
     line: int = 0
     open: list[AbstractContextManager[Any]] = field(default_factory=list)
+    caller: Node | None = None  # The user's line that led here.
+    node: Node | None = None  # The running one; in a module's frame that is still the caller.
+    offset: int = -1  # Of the instruction at which the line began.
 
 
 class LineTracer:
@@ -50,6 +58,7 @@ class LineTracer:
         self.count = 0
         self.after_line: Callable[[str, int, str], None] | None = None  # File, line, function.
         self.on_entry: OnFrame | None = None  # Of any function, the user's or not.
+        self.tree: CallTree | None = None  # Counts lines, turns and calls.
         self._user_files = user_files
         self._on_line = on_line
         self._marker: Marker | None = None
@@ -108,17 +117,20 @@ class LineTracer:
         code = frame.f_code
         if self.on_entry:
             self.on_entry(frame)
+        caller = self._levels[-1].node if self._levels else None
+        if self.tree and caller and self._levels[-1].line:
+            self.tree.call(caller, self._levels[-1].frame, frame)
         if self._user_files[code.co_filename]:
             spent = self._marks[code.co_filename, code.co_firstlineno] > MAX_MARKS_PER_FUNCTION
             if spent or _is_rewritten(code):
                 return None
-            self._levels.append(_Level(frame))
+            self._levels.append(_Level(frame, caller=caller, offset=frame.f_lasti))
             if code.co_flags & _RESUMABLE:  # It goes on in the middle of a line.
                 self._move(self._levels[-1])
         elif code is self._module_call and self._modules:
             frame.f_trace_lines = False
             path = self._modules.path(frame.f_locals["self"])
-            self._levels.append(_Level(frame, f"dltoolkit.module {path}"))
+            self._levels.append(_Level(frame, f"dltoolkit.module {path}", node=caller))
             self._open(self._levels[-1])
         else:
             return None
@@ -135,6 +147,10 @@ class LineTracer:
             self.count += 1
             if frame.f_lineno != level.line:
                 self._move(level)
+            if level.node:
+                level.node.runs += 1
+                level.node.turns += frame.f_lasti <= level.offset
+                level.offset = frame.f_lasti
             if self._on_line:
                 self._on_line(frame)
         return None  # The frame keeps its trace function.
@@ -150,6 +166,8 @@ class LineTracer:
             level.frame.f_trace_lines = self._on_line is not None
         level.name = f"dltoolkit.{kind} {file}({line}): {code.co_name}"
         self.seen[file, line] = code
+        if self.tree:
+            level.node = self.tree.node(level.caller, (file, line, code.co_name))
         self._open(level)
 
     def _open(self, level: _Level) -> None:

@@ -54,6 +54,8 @@ class Saver:
 
     def write(self) -> None:
         if self.notes:
+            if self.notes.trace.steps and self.notes.clock == self._clock.ledger.token:
+                self.notes.account = self._clock.account.close(self.notes.lines)
             write(self.notes, self._folder.notes)
             self._clock.save()
 

@@ -72,6 +72,8 @@ class Stages:
             yield from self._detailed(backend, notes, on_line)
             self.is_complete = True
             yield from self._after_saving(backend, 1)
+        elif self._settings.detail == "full":
+            yield from self._counted(backend, on_line)
         self.is_complete = True
         yield from self._rest(backend, notes)
 
@@ -88,6 +90,7 @@ class Stages:
                 yield 1  # The profiler warms up too.
                 # Work that is still queued would be recorded, and count as the first step's.
                 self._clock.wait(backend.synchronize)
+                self._clock.account.read_switches()
                 window.start()
                 if not backend.marker:
                     sampled = stack.enter_context(self._clock.close_up())
@@ -137,7 +140,8 @@ class Stages:
 
     def _detailed(self, backend: Backend, notes: Notes, on_line: OnFrame | None) -> Stage:
         tracer = LineTracer(self._user_files, on_line)
-        tracer.name_modules(backend.modules(search=True))
+        tracer.tree = tree = self._clock.account.tree
+        tracer.name_modules(modules := backend.modules(search=True))
         if census := backend.census():
             tracer.after_line = census.after_line
         execution_trace = self._folder.detail(".et.json")
@@ -151,6 +155,7 @@ class Stages:
             tracer.start()
             for wait in self._marked(window, DETAILED_STEPS, "disturbed"):
                 yield wait
+                tree.steps += 1
                 if census:
                     census.end_step(self.steps - 1)
         finally:
@@ -163,6 +168,7 @@ class Stages:
                 if execution_trace.exists():
                     notes.execution_trace = File.of(execution_trace, self._folder.path)
                 sources.quote(tracer.seen, notes.lines)
+                self._clock.account.modules = modules.origins() if modules else {}
                 self._opening.window = None
                 if census:
                     notes.memory = census.finish(self._user_files)
@@ -171,6 +177,22 @@ class Stages:
             else:
                 execution_trace.unlink(missing_ok=True)
             self._saver.write()
+
+    def _counted(self, backend: Backend, on_line: OnFrame | None) -> Stage:
+        """Where lines cannot be marked in a trace, they and their calls are only counted."""
+        tracer = LineTracer(self._user_files, on_line)
+        tracer.tree = tree = self._clock.account.tree
+        self._clock.kind = "disturbed"
+        try:
+            tracer.start()
+            for _ in range(DETAILED_STEPS):
+                yield 1
+                tree.steps += 1
+            self._clock.wait(backend.synchronize)
+        finally:
+            tracer.stop()
+            self._saver.write()
+        self._clock.kind = "plain"
 
     def _marked(self, window: Window, count: int, kind: Kind) -> Stage:
         self._clock.kind = kind

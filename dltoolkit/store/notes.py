@@ -7,11 +7,11 @@ from typing import Annotated, Self
 import msgspec
 
 from dltoolkit.models.hardware.device import Device
+from dltoolkit.store.account import Account
+from dltoolkit.store.account import Count as Count
+from dltoolkit.store.account import Natural as Natural
 
 VERSION = 1
-
-Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
-Natural = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
 class File(msgspec.Struct):
@@ -103,6 +103,7 @@ class Notes(msgspec.Struct):
     lines: dict[str, dict[int, str]] = {}
     warnings: list[str] = []
     memory: Memory | None = None
+    account: Account | None = None
 
 
 def write(content: msgspec.Struct, path: Path) -> None:

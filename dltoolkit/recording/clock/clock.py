@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 
 from dltoolkit.recording import sources
+from dltoolkit.recording.account.accountant import Accountant
 from dltoolkit.recording.clock.labels import down_to_model, is_loader, users_line
 from dltoolkit.recording.clock.ledger import Kind, Ledger
 from dltoolkit.recording.clock.sampler import FAST_SECONDS, PERIOD_SECONDS, Sampler
@@ -34,6 +35,7 @@ class Clock:
         self.ticks: deque[int] = deque()  # Append the time at which a step ends.
         self.kind: Kind = "warm-up"  # Of the step that runs.
         self.is_whole = is_whole
+        self.account = Accountant(user_files)  # Of the loop that is followed now.
         self.is_ours = False  # The recorder is at work, and not the program.
         self.may_save: Callable[[], bool] = lambda: True
         self.is_behind: Callable[[], bool] = lambda: False
@@ -41,7 +43,7 @@ class Clock:
         self._user_files = user_files
         self._lock = threading.RLock()
         self._sampler = Sampler(self._on_sample)
-        self._began_ns = self._sampled_ns = time.perf_counter_ns()
+        self._began_ns = self._sampled_ns = self._resumed_ns = time.perf_counter_ns()
         self._ended_ns: int | None = None
         self._save_ns = self._began_ns + FIRST_SAVE_NS
         self._stacks: Counter[Stack | None] = Counter()  # For a loop that is found later.
@@ -75,6 +77,7 @@ class Clock:
             ledger = Ledger(loop, steps, earlier.items(), self._user_files)
             for loader, stack in self._loaders:
                 ledger.open_loader(loader, stack)
+            self.account = Accountant(self._user_files, loop.path if loop else ())
             saved = {k: ns for k, ns in list(self._ledgers.items())[:1] if k.loop}
             self._ledgers, self.kind = saved | {ledger: now_ns}, "warm-up"
 
@@ -103,7 +106,7 @@ class Clock:
             with self._lock:
                 ledger, now_ns = self.ledger, time.perf_counter_ns()
                 ledger.skip(now_ns - self._ledgers[ledger])
-                self._ledgers[ledger] = now_ns
+                self._ledgers[ledger] = self._resumed_ns = now_ns
 
     def wait(self, for_device: Callable[[], None]) -> None:
         """Within `between_steps`: that time is the steps', whose work was still queued."""
@@ -184,6 +187,8 @@ class Clock:
                 line = users_line(seen, self._user_files)
                 seen = seen[: seen.index(line) + 1] if line else ()
             self._stacks[seen] += now_ns - self._sampled_ns
+            if self.kind in ("timed", "plain") and not self.is_ours:
+                self.account.sample(stack, now_ns - max(self._sampled_ns, self._resumed_ns))
             self._sampled_ns = now_ns
             if self._close_up is not None:
                 self._keep_line(self._close_up, now_ns, stack)
@@ -221,6 +226,7 @@ class Clock:
             self.ticks.appendleft(ticks.pop())
         if not ticks:
             return
+        self.account.end_step()
         ledger = self.ledger
         ledger.end_steps(self.kind, max(ticks[0] - self._ledgers[ledger], 0))
         if ticks[1:]:

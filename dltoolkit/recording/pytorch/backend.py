@@ -22,7 +22,7 @@ from dltoolkit.recording.lines import LineTracer, Marker, resume, suspend
 from dltoolkit.recording.patching import Undo, patch
 from dltoolkit.recording.pytorch import devices, kineto, loaders, private
 from dltoolkit.recording.pytorch.census import TorchCensus
-from dltoolkit.recording.pytorch.modules import ModulePaths
+from dltoolkit.recording.pytorch.modules import ModulePaths, Origins
 from dltoolkit.recording.settings import Settings, say
 from dltoolkit.recording.sources import UserFiles, holds
 from dltoolkit.recording.stacks import Stack
@@ -42,6 +42,7 @@ class TorchBackend:
         self._folder = folder
         self._settings = settings
         self._user_files = user_files
+        self._origins = Origins(user_files)
         self._may_begin = not devices.is_gpu_build()
         self._looks, self._next_look = 0, 0.0
         self._preparing = False
@@ -123,7 +124,7 @@ class TorchBackend:
         devices.synchronize()
 
     def modules(self, search: bool) -> ModulePaths:
-        return ModulePaths(search)
+        return ModulePaths(search, self._origins)
 
     def census(self) -> TorchCensus | None:
         try:
@@ -155,6 +156,7 @@ class TorchBackend:
         undo.callback(patch(torch.profiler.profile, "export_chrome_trace", export_chrome_trace))
         undo.callback(private.before_any_profiler(lambda: None if self._preparing else on_start()))
         undo.callback(private.show_exports())
+        undo.callback(self._origins.watch())
         return undo.close
 
     def watch_loaders(self, on_start: Callable[[Loader, Stack], None]) -> Undo:

@@ -1,10 +1,20 @@
 """Give each PyTorch module its path in its model, such as `encoder.layers.3.attn`."""
 
 import gc
+import sys
 import weakref
 from collections import Counter
+from types import FrameType
 
+import torch
 from torch import nn
+
+from dltoolkit.recording.patching import Undo
+from dltoolkit.recording.pytorch import private
+from dltoolkit.recording.sources import UserFiles
+from dltoolkit.store.clock import Line
+
+MAX_ORIGINS = 5000
 
 _WRAPPERS = {
     "OptimizedModule": "_orig_mod",
@@ -13,10 +23,38 @@ _WRAPPERS = {
 }
 
 
+class Origins:
+    """The user's line that built each module, which is known when the module gets or is a child."""
+
+    def __init__(self, user_files: UserFiles) -> None:
+        self._user_files = user_files
+        self._lines: dict[int, tuple[weakref.ref[nn.Module], Line]] = {}
+
+    def watch(self) -> Undo:
+        private.hide_from_compiler(Origins._on_child)
+        return nn.modules.module.register_module_module_registration_hook(self._on_child).remove
+
+    def of(self, module: nn.Module | None) -> Line | None:
+        known, line = self._lines.get(id(module), (lambda: None, None))
+        return line if known() is module else None
+
+    def _on_child(self, parent: nn.Module, _name: str, child: nn.Module | None) -> None:
+        if torch.compiler.is_compiling():
+            return
+        frame: FrameType | None = sys._getframe(1)
+        while frame and not self._user_files[frame.f_code.co_filename]:
+            frame = frame.f_back
+        for module in (parent, child):
+            if frame and module is not None and not self.of(module):
+                line = frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name
+                self._lines[id(module)] = weakref.ref(module), line
+
+
 class ModulePaths:
     """The largest model's paths are those of its `named_modules()`. Others begin with a class."""
 
-    def __init__(self, search: bool) -> None:
+    def __init__(self, search: bool, origins: Origins) -> None:
+        self._origins = origins
         self.call = nn.Module.__call__.__code__
         # By id, since a module may define equality; weakly, since it may be deleted to free memory.
         self._paths: dict[int, tuple[weakref.ref[nn.Module], str]] = {}
@@ -34,6 +72,14 @@ class ModulePaths:
         if not self._knows(module):
             self._name(module)
         return self._paths[id(module)][1]
+
+    def origins(self) -> dict[str, Line]:
+        """A copy, such as the layers of a `TransformerEncoder` are, has its parent's line."""
+        found: dict[str, Line] = {}
+        for module, path in list(self._paths.values())[:MAX_ORIGINS]:
+            if line := self._origins.of(module()) or found.get(path.rpartition(".")[0]):
+                found[path] = line
+        return found
 
     def _knows(self, module: nn.Module) -> bool:
         return id(module) in self._paths and self._paths[id(module)][0]() is module

@@ -15,7 +15,7 @@ from dltoolkit.ingest.discover import Input
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.dataflow import tables as dataflow
 from dltoolkit.ingest.enrich.memory.build import from_detail
-from dltoolkit.ingest.enrich.recording import clock, files, join, sampled, scan, shapes
+from dltoolkit.ingest.enrich.recording import clock, files, join, origins, sampled, scan, shapes
 from dltoolkit.ingest.formats import detect
 from dltoolkit.ingest.trace import Identity, ingest_trace
 from dltoolkit.store.notes import File, Notes
@@ -62,6 +62,8 @@ def _apply(run: Linked, db: Connection, trace_id: str, notes: Notes, path: Path)
             warnings += _join_detail(run, db, trace_id, notes.detail, notes, path)
         except TraceError as error:
             warnings.append(f"Left out {error} Without it there are no exact lines.")
+    if notes.account and notes.account.driver and notes.account.modules:
+        origins.place_modules(run, db, trace_id, notes.account.driver, notes.account.modules)
     if notes.sampled:
         sampled.place_gaps(run, db, trace_id, notes.sampled)
     clocked, more = clock.facts(notes, path)
@@ -84,7 +86,9 @@ def _apply(run: Linked, db: Connection, trace_id: str, notes: Notes, path: Path)
         "cpu": notes.cpu,
         "slurm_job_id": notes.slurm_job_id,
     }
-    if clocked:
+    if notes.account:
+        recording["account"] = msgspec.structs.replace(notes.account, modules={})
+    if clocked or notes.account:
         recording["rank"] = notes.rank
     traces = run.table(trace_id, "traces")
     metadata = msgspec.json.decode(scalar(db, f"SELECT metadata FROM {traces}"))

@@ -1,0 +1,1 @@
+"""What the lines of a step call, how often, and under which switches."""

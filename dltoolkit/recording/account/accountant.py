@@ -1,0 +1,61 @@
+"""Gather the account of one loop of steps."""
+
+from collections import Counter
+
+from dltoolkit.recording import sources
+from dltoolkit.recording.account import activities, switches
+from dltoolkit.recording.account.tree import CallTree
+from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.stacks import Stack
+from dltoolkit.store.account import Account, Activity, Place, Sample
+
+MAX_SAMPLES = 2000  # Kinds of them. Later kinds count without a line.
+
+_Seen = tuple[Stack, Activity, str, str]
+
+
+class Accountant:
+    """`path` leads to the loop. The sampler's thread calls `sample`, under the clock's lock."""
+
+    def __init__(self, user_files: UserFiles, path: Stack = ()) -> None:
+        self.tree = CallTree(user_files, self.read_switches)
+        self.modules: dict[str, Place] = {}
+        self._user_files = user_files
+        own = [line for line in path if user_files[line[0]]]
+        self._driver = own[-1] if own and own[-1] != path[-1] else None
+        self._samples: Counter[_Seen] = Counter()
+        self._open: Counter[_Seen] = Counter()
+        self._switches: set[str] = set()
+
+    def sample(self, stack: Stack, ns: int) -> None:
+        seen = activities.describe(stack, self._user_files)
+        if len(self._samples) + len(self._open) >= MAX_SAMPLES and seen not in self._samples:
+            seen = (), seen[1], "", ""
+        self._open[seen] += max(ns, 0)
+
+    def end_step(self) -> None:
+        """Samples count only now, as what follows the last step is no part of the loop."""
+        self._samples.update(self._open)
+        self._open.clear()
+
+    def read_switches(self) -> None:
+        self._switches.update(switches.on_now())
+
+    def close(self, lines: dict[str, dict[int, str]]) -> Account:
+        """The account so far. The text of its lines is added to `lines`."""
+        visits = self.tree.visits()
+        ran = {visit.line[:2] for visit in visits}
+        account = Account(
+            self.tree.steps,
+            visits,
+            self.tree.loops(),
+            [Sample(list(seen[0]), *seen[1:], ns) for seen, ns in dict(self._samples).items()],
+            [switches.locate(name, self._user_files, ran) for name in sorted(self._switches)],
+            self._driver,
+            self.modules if self._driver else {},
+        )
+        places = [switch.set_at for switch in account.switches if switch.set_at]
+        places += [*account.modules.values(), *(loop.line for loop in account.loops)]
+        places += [line for sample in account.samples for line in sample.lines]
+        sources.quote((place[:2] for place in [*places, *(v.line for v in visits)]), lines)
+        return account

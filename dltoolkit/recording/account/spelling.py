@@ -1,0 +1,153 @@
+"""What the user's source says: how a call is spelt, what a loop carries, where a word is used."""
+
+import ast
+import functools
+import linecache
+import warnings
+from collections.abc import Collection, Iterator
+
+from dltoolkit.common import secrets
+
+MAX_CHARACTERS = 60
+
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+AnyLoop = ast.For | ast.While | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+def text(node: ast.AST) -> str:
+    return secrets.mask(ast.unparse(node))[:MAX_CHARACTERS]
+
+
+def call_ending(file: str, line: int | None, column: int | None) -> ast.Call | None:
+    return _calls(file).get((line, column))
+
+
+def packages_called(file: str, line: int) -> set[str]:
+    """The full names of what the line calls, as far as the file's imports tell them."""
+    names = set()
+    for (end, _), call in _calls(file).items():
+        if call.lineno <= line <= (end or 0):
+            first, dot, rest = ast.unparse(call.func).partition(".")
+            names.add(_imports(file).get(first, first) + dot + rest)
+    return names
+
+
+def loop_at(file: str, line: int, function: str) -> AnyLoop | None:
+    """The one whose turn begins at this line."""
+    around = [
+        node
+        for node in _nodes(file)
+        if isinstance(node, AnyLoop) and node.lineno <= line <= (node.end_lineno or 0)
+    ]
+    if not function.endswith(("comp>", "genexpr>")):  # Such a function is nothing but its loop.
+        headed = [node for node in around if isinstance(node, ast.For) and node.lineno == line]
+        around = headed or around
+    return around[-1] if around else None
+
+
+def carried(loop: AnyLoop) -> list[str]:
+    """The variables that a turn reads, and that the turn before it has set."""
+    if isinstance(loop, _COMPREHENSIONS):
+        return []
+    uses = [use for statement in loop.body for use in _uses(statement)]
+    stored = {name for name, is_store, _ in uses if is_store}
+    own = _uses(loop.target) if isinstance(loop, ast.For) else ()
+    fresh = {name for name, _, _ in own}
+    found: dict[str, None] = {}
+    for name, is_store, index in uses:
+        if is_store and index is None:
+            fresh.add(name)
+        elif not is_store and name in stored - fresh:
+            # `x[i] = f(x[i])` touches only the turn's own part.
+            indices = {each for other, writes, each in uses if other == name and writes}
+            if index is None or index not in indices:
+                found[name] = None
+    return list(found)
+
+
+def mentions(file: str, words: Collection[str]) -> Iterator[tuple[int, str, str]]:
+    """The line, function and word wherever one is used, unless it is given a plain `False`."""
+    nodes = _nodes(file)
+    off: set[ast.AST] = set()
+    for node in nodes:
+        if _turns_off(node) or (isinstance(node, ast.Call) and "add_argument" in text(node.func)):
+            off.update(ast.walk(node))
+        word = _word(node)
+        if word in words and node not in off and isinstance(node, ast.expr | ast.keyword):
+            around = (f for f in nodes if isinstance(f, _FUNCTIONS))
+            names = [f.name for f in around if f.lineno <= node.lineno <= (f.end_lineno or 0)]
+            yield node.lineno, names[-1] if names else "<module>", word
+
+
+def _word(node: ast.AST) -> str:
+    match node:
+        case ast.Attribute(attr=word) | ast.Name(id=word) | ast.keyword(arg=str(word)):
+            return word
+        case ast.Constant(value=str(word)):
+            return word
+    return ""
+
+
+def _turns_off(node: ast.AST) -> bool:
+    match node:
+        case ast.keyword(value=value) | ast.Assign(value=value) | ast.Call(args=[*_, value]):
+            return isinstance(value, ast.Constant) and value.value in (False, "0")
+    return False
+
+
+def _uses(node: ast.AST) -> Iterator[tuple[str, bool, str | None]]:
+    """Each variable, whether it is set or read, and at which index; in the order of running."""
+    match node:
+        case ast.AugAssign(op=ast.Add() | ast.Sub(), target=target, value=value):
+            yield from _uses(value)
+            yield from ((name, True, index or "+") for name, _, index in list(_uses(target))[-1:])
+        case ast.Assign(
+            targets=[ast.Name(id=total)], value=ast.BinOp(ast.Name(id=left), ast.Add(), term)
+        ) if total == left:
+            yield from _uses(term)
+            yield total, True, "+"
+        case ast.Assign(targets=targets, value=value):
+            for part in (value, *targets):
+                yield from _uses(part)
+        case ast.Attribute(attr="shape" | "dtype" | "device" | "size"):
+            return
+        case ast.Subscript(value=ast.Name() | ast.Attribute() as whole, slice=index, ctx=context):
+            yield from _uses(index)
+            yield ast.unparse(whole), isinstance(context, ast.Store), ast.unparse(index)
+        case ast.Name(ctx=context) | ast.Attribute(value=ast.Name(id="self"), ctx=context):
+            yield ast.unparse(node), isinstance(context, ast.Store), None
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="append"), args=[item]):
+            yield from _uses(item)
+            yield name, True, "+"
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _uses(child)
+
+
+@functools.lru_cache(maxsize=256)
+def _calls(file: str) -> dict[tuple[int | None, int | None], ast.Call]:
+    calls = (node for node in _nodes(file) if isinstance(node, ast.Call))
+    return {(call.end_lineno, call.end_col_offset): call for call in calls}
+
+
+@functools.lru_cache(maxsize=256)
+def _imports(file: str) -> dict[str, str]:
+    found = {}
+    for node in _nodes(file):
+        if isinstance(node, ast.Import):
+            found |= {alias.asname: alias.name for alias in node.names if alias.asname}
+        elif isinstance(node, ast.ImportFrom):
+            found |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def _nodes(file: str) -> list[ast.AST]:
+    """The outer ones first."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python has shown them already.
+            return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
+    except (SyntaxError, ValueError, RecursionError):
+        return []

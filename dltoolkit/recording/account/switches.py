@@ -1,0 +1,80 @@
+"""Ask the running program which settings for debugging are on, and find where it sets them."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from dltoolkit.recording.account import spelling
+from dltoolkit.recording.sources import UserFiles
+from dltoolkit.store.account import Switch
+
+
+class _Known(NamedTuple):
+    module: str  # It is asked only if the program has imported it.
+    is_on: Callable[[Any], object]
+    words: tuple[str, ...]  # By which a program sets it. One in capitals is of the environment.
+
+
+def _jax(name: str, *words: str) -> _Known:
+    option = f"jax_{name}"
+    return _Known("jax", lambda jax: getattr(jax.config, option), (option, option.upper(), *words))
+
+
+def _variable(name: str, *values: str) -> _Known:
+    return _Known("os", lambda _: os.getenv(name, "").lower() in values, (name,))
+
+
+_KNOWN = {
+    "anomaly": _Known(
+        "torch",
+        lambda torch: torch.is_anomaly_enabled(),
+        ("detect_anomaly", "set_detect_anomaly", "set_anomaly_enabled"),
+    ),
+    "deterministic": _Known(
+        "torch",
+        lambda torch: (
+            torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic
+        ),
+        ("use_deterministic_algorithms", "deterministic", "full_determinism"),
+    ),
+    "no-cudnn": _Known("torch", lambda torch: not torch.backends.cudnn.enabled, ()),
+    "launch-blocking": _variable("CUDA_LAUNCH_BLOCKING", "1"),
+    "no-memory-cache": _variable("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),
+    "platform-allocator": _variable("XLA_PYTHON_CLIENT_ALLOCATOR", "platform"),
+    "distributed-debug": _variable("TORCH_DISTRIBUTED_DEBUG", "detail"),
+    "no-dynamo": _variable("TORCHDYNAMO_DISABLE", "1"),
+    "no-compile": _variable("TORCH_COMPILE_DISABLE", "1"),
+    "disable-jit": _jax("disable_jit", "disable_jit"),
+    "debug-nans": _jax("debug_nans", "debug_nans"),
+    "debug-infs": _jax("debug_infs", "debug_infs"),
+    "tracer-leaks": _jax("check_tracer_leaks", "checking_leaks", "check_tracer_leaks"),
+    "jax-checks": _jax("enable_checks", "enable_checks"),
+    "tracemalloc": _Known(
+        "_tracemalloc", lambda module: module.is_tracing(), ("tracemalloc", "PYTHONTRACEMALLOC")
+    ),
+    "python-profiler": _Known("cProfile", lambda _: sys.getprofile(), ("cProfile",)),
+}
+
+
+def on_now() -> Iterator[str]:
+    """Some hold only inside a `with` block, and only for the thread that asks."""
+    for name, known in _KNOWN.items():
+        with contextlib.suppress(KeyError, AttributeError):
+            if known.is_on(sys.modules[known.module]):
+                yield name
+
+
+def locate(name: str, user_files: UserFiles, ran: set[tuple[str, int]]) -> Switch:
+    """A line that `ran` in a step comes before one that may never have run."""
+    words = _KNOWN[name].words
+    files = [file for file, is_users in list(user_files.items()) if is_users]
+    found = [
+        Switch(name, (file, line, function), word)
+        for file in files
+        for line, function, word in sorted(spelling.mentions(file, words))
+    ]
+    variable = next((word for word in words if word.isupper() and os.getenv(word)), "")
+    running = [each for each in found if each.set_at and each.set_at[:2] in ran]
+    return next(iter(running + found), Switch(name, None, variable))

@@ -1,0 +1,156 @@
+"""Count how often each line of the user's runs, by the lines that led to it, and what it calls."""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any
+
+from dltoolkit.recording.account import spelling
+from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.stacks import HOME, variables_of
+from dltoolkit.store.account import Call, Change, InnerLoop, Place, Visit
+
+MAX_NODES = 5000
+MAX_CALLS = 16  # Of one line.
+MAX_PARTS = 16  # Of an argument that is a tuple, list or dictionary.
+
+Fingerprint = tuple[tuple[Change, object], ...]
+
+
+@dataclass(slots=True)
+class _Call:
+    name: str
+    end: tuple[int | None, int | None]  # The line and column at which the call's text ends.
+    count: int = 0
+    step: int = -1  # The last in which its arguments were looked at.
+    arguments: dict[int | str, Fingerprint] = field(default_factory=dict)
+    changing: dict[int | str, Change] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    place: Place
+    caller: "Node | None"
+    runs: int = 0
+    turns: int = 0  # Times that a loop jumped back to it.
+    calls: dict[tuple[int, str, int], _Call] = field(default_factory=dict)
+
+
+class CallTree:
+    """`on_call` is told of the first call from each place in each step."""
+
+    def __init__(self, user_files: UserFiles, on_call: Callable[[], None]) -> None:
+        self.steps = 0  # Those that have ended. The caller counts them.
+        self._user_files = user_files
+        self._on_call = on_call
+        self._nodes: dict[tuple[Node | None, Place], Node] = {}
+
+    def node(self, caller: Node | None, place: Place) -> Node | None:
+        if (found := self._nodes.get((caller, place))) is None and len(self._nodes) < MAX_NODES:
+            found = self._nodes[caller, place] = Node(place, caller)
+        return found
+
+    def call(self, node: Node, user: FrameType, frame: FrameType) -> None:
+        """`frame` has begun. It counts if the user's frame called it, or our wrapper of it."""
+        back, code = frame.f_back, frame.f_code
+        if back is not user and not (back and back.f_back is user and _is_wrapper(back.f_code)):
+            return
+        if _is_wrapper(code):
+            return
+        key = user.f_lasti, code.co_filename, code.co_firstlineno
+        if not (call := node.calls.get(key)):
+            if len(node.calls) >= MAX_CALLS:
+                return
+            positions = itertools.islice(user.f_code.co_positions(), user.f_lasti // 2, None)
+            _, line, _, column = next(positions, (None,) * 4)
+            call = node.calls[key] = _Call(self._name(frame), (line, column))
+        call.count += 1
+        if call.step != self.steps:
+            call.step = self.steps
+            with contextlib.suppress(Exception):  # These are objects of a program we do not know.
+                self._on_call()
+                _compare(call, frame)
+
+    def visits(self) -> list[Visit]:
+        numbers = self._numbers()
+        return [
+            Visit(node.place, numbers[node.caller], node.runs, _calls(node))
+            for node in self._nodes.values()
+        ]
+
+    def loops(self) -> list[InnerLoop]:
+        numbers, found = self._numbers(), []
+        for node in self._nodes.values():
+            if node.turns > self.steps and (loop := spelling.loop_at(*node.place)):
+                file, _, function = node.place
+                header, last = (file, loop.lineno, function), loop.end_lineno or loop.lineno
+                # A comprehension's first turn shows no jump, but it does show its calls.
+                called = [call.count for call in node.calls.values() if call.count < node.runs]
+                turns, carries = max([node.turns, *called]), spelling.carried(loop)
+                found.append(InnerLoop(header, last, numbers[node.caller], turns, carries))
+        return found
+
+    def _numbers(self) -> dict[Node | None, int | None]:
+        return {None: None} | {node: n for n, node in enumerate(self._nodes.values())}
+
+    def _name(self, frame: FrameType) -> str:
+        code = frame.f_code
+        if code.co_filename.startswith(HOME):
+            return "jitted"
+        if self._user_files[code.co_filename]:
+            return code.co_qualname
+        return f"{str(frame.f_globals.get('__name__')).partition('.')[0]}.{code.co_qualname}"
+
+
+def _is_wrapper(code: CodeType) -> bool:
+    """The stand-in for a jitted function is not passed over: what it calls has no frame."""
+    return code.co_filename.startswith(HOME) and code.co_qualname != "_Jitted.__call__"
+
+
+def _calls(node: Node) -> list[Call]:
+    found = []
+    for call in node.calls.values():
+        syntax = spelling.call_ending(node.place[0], *call.end)
+        if not syntax:
+            found.append(Call(call.name, call.count))
+            continue
+        texts: dict[int | str, str] = {k.arg: spelling.text(k) for k in syntax.keywords if k.arg}
+        if len(syntax.args) == sum(isinstance(key, int) for key in call.arguments):
+            texts.update(enumerate(map(spelling.text, syntax.args)))
+        changing = [(texts[key], how) for key, how in call.changing.items() if key in texts]
+        found.append(Call(call.name, call.count, spelling.text(syntax.func), changing))
+    return found
+
+
+def _compare(call: _Call, frame: FrameType) -> None:
+    """Only for a function of `*args` and `**kwargs`, which every compiler's wrapper is."""
+    code, both = frame.f_code, inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    if code.co_flags & both != both:
+        return
+    variables, first = variables_of(frame), code.co_argcount + code.co_kwonlyargcount
+    args, kwargs = (variables[name] for name in code.co_varnames[first : first + 2])
+    for key, value in (*enumerate(args), *kwargs.items()):
+        now = _fingerprint(value)
+        for before, after in zip(call.arguments.get(key, now), now, strict=False):
+            if before != after:
+                call.changing[key] = after[0]
+        call.arguments[key] = now
+
+
+def _fingerprint(value: Any, depth: int = 2) -> Fingerprint:
+    """What a compiler might make a part of the program. It keeps no tensor alive."""
+    if type(value) in (int, float, bool, str):
+        return (("value", repr(value)),)
+    if type(value) in (types.FunctionType, functools.partial):
+        return (("function", id(value)),)
+    if type(value) in (tuple, list, dict) and depth:
+        parts = itertools.islice(value.values() if type(value) is dict else value, MAX_PARTS)
+        return tuple(each for part in parts for each in _fingerprint(part, depth - 1))
+    if type(value).__name__ in ("Tensor", "ArrayImpl", "ndarray"):
+        return (("shape", str(tuple(value.shape))),)
+    return ()

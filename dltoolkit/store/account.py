@@ -1,0 +1,69 @@
+"""The format of a recording's account: what the lines of a step call, and how often."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
+Natural = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+Place = tuple[str, Count, str]  # File, line and function.
+Activity = Literal[
+    "python", "numpy", "io", "sleep", "compile", "waiting", "jitted", "eager", "traceback", "check"
+]
+Change = Literal["value", "shape", "function"]
+
+
+class Call(msgspec.Struct, omit_defaults=True):
+    """A Python function that one place in a line calls."""
+
+    name: str  # With its package, such as `torch.DataLoader.__iter__`. The user's own have none.
+    count: Natural
+    spelling: str = ""  # As the line has it, such as `o3.Linear`; empty if it is no plain call.
+    changing: list[tuple[str, Change]] = []  # The arguments that differ from step to step.
+
+
+class Visit(msgspec.Struct, omit_defaults=True):
+    """A line of the user's, as it was reached through one chain of the user's calls."""
+
+    line: Place
+    caller: Count | None  # An earlier visit, by its position.
+    runs: Natural
+    calls: list[Call] = []
+
+
+class InnerLoop(msgspec.Struct):
+    """A loop or comprehension that turned during the counted steps."""
+
+    line: Place  # Its header.
+    last: Count
+    caller: Count | None
+    turns: Natural
+    carries: list[str]  # The variables that a turn takes over from the one before. Sums are none.
+
+
+class Sample(msgspec.Struct):
+    """All the time for which the sampler saw the same thing."""
+
+    lines: list[Place]  # The user's, the outermost first.
+    activity: Activity
+    callee: str  # The library's function that the last of them had called, if any.
+    inside: str  # The innermost function of that same library.
+    ns: Natural
+
+
+class Switch(msgspec.Struct):
+    """A setting for debugging that was on during the steps."""
+
+    name: str
+    set_at: Place | None
+    spelling: str  # The word by which that line sets it, or else the environment's variable.
+
+
+class Account(msgspec.Struct):
+    steps: Natural = 0  # Those in which the visits and the loops were counted.
+    visits: list[Visit] = []
+    loops: list[InnerLoop] = []
+    samples: list[Sample] = []  # Of the timed steps and those without a profiler.
+    switches: list[Switch] = []
+    driver: Place | None = None  # The user's call of a library that holds the loop of steps.
+    modules: dict[str, Place] = {}  # Under such a library, the line that built each, by its path.
