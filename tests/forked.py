@@ -52,19 +52,23 @@ class Recorded:
 
 
 def record(home, source, *, prelude="", env=None, step=None, stop=False, detail="light", **given):
-    """`prelude` is Python that runs before the recorder does."""
-    (home / "train.py").write_text(textwrap.dedent(source))
+    """`source` is a script's text or its path. `prelude` runs before the recorder does."""
+    script = source if isinstance(source, Path) else "train.py"
+    if script is not source:
+        (home / script).write_text(textwrap.dedent(source))
     settings = Settings(**{"detail": detail, "max_seconds": 300} | given)
     request = Request(str(home / "out"), settings, step=step, stop=stop, report=False)
     FORKS.set_forkserver_preload(["forked", "torch", "torch._dynamo", "torch._inductor.config"])
-    process = FORKS.Process(target=_run, args=(home, request, prelude, os.environ | (env or {})))
+    process = FORKS.Process(
+        target=_run, args=(home, request, script, prelude, os.environ | (env or {}))
+    )
     process.start()
     process.join()
     output = ((home / name).read_text() for name in ("stdout", "stderr"))
     return Recorded(home / "out", process.exitcode, *output)
 
 
-def _run(home, request, prelude, environment):
+def _run(home, request, script, prelude, environment):
     os.chdir(home)
     os.environ.update(ONE_THREAD | environment)
     for number, name in ((1, "stdout"), (2, "stderr")):
@@ -73,7 +77,7 @@ def _run(home, request, prelude, environment):
     sys.modules["torch"].set_num_threads(1)
     exec(prelude, {})
     Folder.of_this_process(home / "out").claim()
-    sys.argv[1:] = [msgspec.json.encode(request).decode(), "train.py"]
+    sys.argv[1:] = [msgspec.json.encode(request).decode(), str(script)]
     atexit._clear()
     try:
         launch.main()

@@ -43,7 +43,7 @@ class Watchdog:
         is_free = handler is signal.SIG_DFL or isinstance(owner, Watchdog)  # A forking parent's.
         if is_free and threading.current_thread() is threading.main_thread():
             signal.signal(_SIGNAL, self.handle)
-            threading.Thread(target=self._watch, name="dltoolkit", daemon=True).start()
+            _thread.start_new_thread(self._watch, ())  # Unknown to `threading`, as the sampler is.
 
     def stop(self) -> None:
         """The handler stays, idle: without one, Python complains of a call that is pending."""

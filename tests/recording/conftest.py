@@ -10,6 +10,8 @@ import pytest
 from forked import ONE_THREAD
 from support import ROOT, cli
 
+PATIENT = ("--max-seconds", "300")  # A stalled machine must not end a recording.
+
 
 @pytest.fixture(scope="session")
 def environment():
@@ -24,7 +26,7 @@ def recorded(tmp_path_factory, environment):
     def record(name, *options):
         folder = tmp_path_factory.mktemp(name)
         script = ROOT / "tests/workloads" / f"{name}.py"
-        done = cli("record", "-o", folder, *options, script, env=environment)
+        done = cli("record", "-o", folder, *PATIENT, *options, script, env=environment)
         assert done.returncode == 0, done.stderr
         return folder, done
 
@@ -39,7 +41,7 @@ def run(tmp_path, environment):
         (tmp_path / "train.py").write_text(textwrap.dedent(source))
         recorder = [] if plain else ["-m", "dltoolkit", "record", "-o", "out", "--no-report"]
         return subprocess.run(
-            [sys.executable, *recorder, *options, target, *arguments],
+            [sys.executable, *recorder, *PATIENT * (not plain), *options, target, *arguments],
             cwd=tmp_path,
             env=environment | (env or {}),
             stdin=subprocess.DEVNULL,

@@ -81,15 +81,15 @@ def test_refusals(run, tmp_path):
     ("ending", "status"),
     [("raise KeyError", 1), ("os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM)],
 )
-def test_an_early_end_keeps_whole_steps_and_their_lines(torch, run, tmp_path, ending, status):
-    assert run(LOOP.format(ending), "--step", "step").returncode == status
+def test_an_early_end_keeps_whole_steps_and_their_lines(quick, tmp_path, ending, status):
+    assert quick(LOOP.format(ending), step="step", detail="full").returncode == status
     assert steps_of(tmp_path / "out") == [3, 4, 5]
     assert lines_of(tmp_path / "out", "aten::exp") == [4]
 
 
-def test_recording_ends_when_steps_stop_coming(torch, run, tmp_path):
+def test_recording_ends_when_steps_stop_coming(quick, tmp_path):
     wait = "while not os.path.exists('out/timed.dltoolkit.json'): pass"
-    done = run(LOOP.format(wait), "--step", "step", "--max-seconds", "0.5")
+    done = quick(LOOP.format(wait), step="step", max_seconds=0.5)
     assert "No step has ended" in done.stderr
     assert steps_of(tmp_path / "out") == [3, 4, 5]
 
@@ -110,7 +110,7 @@ def test_stop_and_a_step_in_another_module(torch, run, tmp_path):
     assert lines_of(tmp_path / "out", "aten::cos") == [4]
 
 
-def test_a_script_without_steps_is_recorded_up_to_the_cap(torch, run, tmp_path):
+def test_a_script_without_steps_is_recorded_up_to_the_cap(quick, tmp_path):
     source = """
         import torch
         torch.ones(4).exp()
@@ -123,7 +123,7 @@ def test_a_script_without_steps_is_recorded_up_to_the_cap(torch, run, tmp_path):
         for _ in range(150_000): pass
         torch.ones(4).cos()
     """
-    run(source, "--max-seconds", "1000")
+    quick(source, detail="full")
     rewrites = "SELECT source_line, rewritten FROM matrix_rewrites"
     assert select(tmp_path / "out", rewrites) == [(5, "A @ (B @ v)")]  # All of C is saved.
     assert lines_of(tmp_path / "out", "aten::exp") == [3]
@@ -131,7 +131,7 @@ def test_a_script_without_steps_is_recorded_up_to_the_cap(torch, run, tmp_path):
     assert any("cap of 200,000 lines" in text for text in analyze(tmp_path / "out").warnings)
 
 
-def test_compressed_sparse_tensors_are_kept_from_the_observer(torch, run, tmp_path):
+def test_compressed_sparse_tensors_are_kept_from_the_observer(quick, tmp_path):
     source = """
         import torch
         laplacian = torch.eye(4).to_sparse_csr()
@@ -140,7 +140,7 @@ def test_compressed_sparse_tensors_are_kept_from_the_observer(torch, run, tmp_pa
         for _ in range(20):
             step()
     """
-    done = run(source, "--step", "step")
+    done = quick(source, step="step", detail="full")
     assert done.returncode == 0
     assert "observer" not in done.stderr
     assert lines_of(tmp_path / "out", "aten::matmul") == [5]
@@ -148,7 +148,7 @@ def test_compressed_sparse_tensors_are_kept_from_the_observer(torch, run, tmp_pa
     assert "compressed sparse" in reasons["unused-tensor"]
 
 
-def test_the_scripts_own_profiler_keeps_its_trace(torch, run, tmp_path):
+def test_the_scripts_own_profiler_keeps_its_trace(quick, tmp_path):
     source = """
         import torch
         torch.ones(4).exp()
@@ -157,7 +157,7 @@ def test_the_scripts_own_profiler_keeps_its_trace(torch, run, tmp_path):
             torch.ones(4).cos()
         profile.export_chrome_trace("own.json")
     """
-    assert "starts its own profiler" in run(source).stderr
+    assert "starts its own profiler" in quick(source, detail="full").stderr
     assert "aten::cos" in (tmp_path / "graph.txt").read_text()
     for path in ("own.json", "out"):
         names = "SELECT name FROM ops WHERE top_level ORDER BY start_ns"
@@ -243,7 +243,7 @@ def test_jax_ranks_and_a_named_step(run, tmp_path):
     assert select(tmp_path / "out", counts) == [(0, 5), (1, 5)]
 
 
-def test_steps_move_on_from_set_up_code(torch, run, tmp_path):
+def test_steps_move_on_from_set_up_code(quick, tmp_path):
     source = """
         import torch
         weight = torch.ones(4, requires_grad=True)
@@ -253,10 +253,10 @@ def test_steps_move_on_from_set_up_code(torch, run, tmp_path):
                 weight.sum().backward()
                 optimizer.step()
     """
-    assert "5 steps (SGD.step)" in run(source).stderr
+    assert "5 steps (SGD.step)" in quick(source).stderr
 
 
-def test_a_decorated_step_keeps_its_attributes(torch, run):
+def test_a_decorated_step_keeps_its_attributes(quick):
     source = """
         import torch
         @torch.jit.script
@@ -266,12 +266,12 @@ def test_a_decorated_step_keeps_its_attributes(torch, run):
             advance(torch.ones(4))
         print("cos" in advance.code)
     """
-    done = run(source, "--step", "advance")
+    done = quick(source, step="advance")
     assert (done.returncode, done.stdout) == (0, "True\n")
     assert "5 steps (advance)" in done.stderr
 
 
-def test_a_backward_pass_has_no_line_unless_its_forward_has(torch, run, tmp_path):
+def test_a_backward_pass_has_no_line_unless_its_forward_has(quick, tmp_path):
     source = """
         import torch
         weight = torch.ones(4, requires_grad=True)
@@ -284,7 +284,26 @@ def test_a_backward_pass_has_no_line_unless_its_forward_has(torch, run, tmp_path
         for number in range(20):
             step(number == 5)
     """
-    run(source, "--step", "step")
+    quick(source, step="step", detail="full")
     rare = "SELECT source_line FROM ops WHERE step = 5 AND name = 'MulBackward0'"
     usual = rare.replace("step = 5", "step = 4")
     assert (select(tmp_path / "out", rare), select(tmp_path / "out", usual)) == ([(None,)], [(8,)])
+
+
+def test_a_credential_in_a_line_is_not_saved(quick):
+    source = """
+        import torch
+        def step():
+            torch.ones(4).exp(), dict(api_key="0a1B2c3D4e5F6g7H8i9J")
+        for _ in range(13):
+            step()
+    """
+    folder = quick(source, step="step", detail="full").folder
+    saved = b"".join(path.read_bytes() for path in folder.rglob("*.*") if path.is_file())
+    assert (b"api_key" in saved, b"0a1B2c3D" in saved) == (True, False)
+
+
+def test_a_name_that_is_not_utf8_is_refused_before_the_script_runs(tmp_path):
+    (tmp_path / "train.py").write_text("print('ran')")
+    done = cli("record", "-o", tmp_path / "caf\udce9", tmp_path / "train.py", errors="replace")
+    assert (done.returncode, done.stdout, "not UTF-8" in done.stderr) == (2, "", True)

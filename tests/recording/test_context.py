@@ -11,10 +11,11 @@ from support import select
 
 import dltoolkit
 from dltoolkit.recording import lines
+from dltoolkit.store.notes import Older
 
 torch = pytest.importorskip("torch")
 
-from dltoolkit.recording.pytorch import private  # noqa: E402
+from dltoolkit.recording.pytorch import private, shared  # noqa: E402
 
 
 def record(folder, step, **options):
@@ -197,3 +198,10 @@ def test_recording_again_keeps_the_earlier_run_apart(tmp_path):
     ):
         assert column(folder, "source_exact", operator) == [True]
         assert column(folder, "name", other) == []
+
+
+def test_shared_memory_that_is_too_large_to_watch_counts_as_changing(monkeypatch):
+    monkeypatch.setattr(shared, "MAX_BYTES", 10)
+    older = Older("cpu", 32)
+    shared.SharedMemory().watch(torch.from_numpy(torch.ones(8).numpy()), older)
+    assert older.changes

@@ -317,3 +317,24 @@ for number in range(41):
 """
     stretches = quick(JAX + source).clock["stretches"]
     assert {stretch["part"] for stretch in stretches if stretch["recurs"]} == set()
+
+
+def test_a_script_can_send_its_code_away_and_join_all_its_threads(quick, jax):
+    pytest.importorskip("cloudpickle")
+    source = """
+import pickle, threading, cloudpickle, jax
+class Model(nn.Linear):
+    pass
+model = Model(4, 4)
+for _ in range(4):
+    model(x)
+class Descent(torch.optim.SGD):
+    pass
+optimizer = Descent(model.parameters())
+slope = jax.jit(jax.grad(lambda x: x * x))
+copies = pickle.loads(cloudpickle.dumps((model, optimizer, slope)))
+copies[1].step()
+print(copies[0](x).shape[0], copies[2](3.0), threading.active_count())
+"""
+    done = quick(SET_UP + source)
+    assert done.stdout == "4 6.0 1\n", done.stderr

@@ -1,10 +1,12 @@
 """Real programs, recorded by the command and checked against the comments in their source."""
 
+import functools
 import json
 import re
 import subprocess
 import sys
 
+import forked
 import pytest
 from support import ROOT, analyze, select
 
@@ -16,10 +18,17 @@ def marked_lines(name, pattern):
     return {number: found for number, text in lines if (found := re.search(pattern, text))}
 
 
-@pytest.fixture
-def torch_run(recorded):
+@pytest.fixture(scope="module")
+def torch_run(tmp_path_factory):
     pytest.importorskip("torch")
-    return recorded
+
+    @functools.cache
+    def record(name):
+        done = forked.record(tmp_path_factory.mktemp(name), WORKLOADS / f"{name}.py", detail="full")
+        assert done.returncode == 0, done.stderr
+        return done.folder, done
+
+    return record
 
 
 @pytest.mark.parametrize("name", ["transformer", "cnn", "pinn"])
@@ -69,13 +78,15 @@ def test_the_store_has_the_overhead_and_the_quoted_lines(torch_run):
     assert recording["unprofiled_step_ns"] is not None
 
 
-def test_results_are_unchanged_and_the_report_is_on_standard_error(torch_run, environment):
+def test_results_are_unchanged_and_the_report_is_on_standard_error(
+    torch_run, recorded, environment
+):
     plain = subprocess.check_output([sys.executable, WORKLOADS / "cnn.py"], env=environment)
-    (_, full), (light_folder, light) = torch_run("cnn"), torch_run("cnn", "--detail", "light")
+    (_, full), (light_folder, light) = torch_run("cnn"), recorded("cnn", "--detail", "light")
     assert full.stdout == light.stdout == plain.decode()
     assert "Recorded 5 steps" in full.stderr
-    assert " · CPU · " in full.stderr
-    assert not (light_folder / "detail").exists()
+    assert " · CPU · " in light.stderr
+    assert not list(light_folder.glob("detail/detail*"))
 
 
 def test_jax_steps_hold_their_own_work(recorded, environment):

@@ -4,6 +4,7 @@ The maintained samplers do not fit: py-spy, Austin and Python's own need ptrace,
 often forbid, and pyinstrument slows every call.
 """
 
+import _thread
 import sys
 import threading
 import time
@@ -30,13 +31,13 @@ class Sampler:
         self._stopped = False
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="dltoolkit", daemon=True).start()
+        # Unknown to `threading`, so that a script which joins all its threads still ends.
+        _thread.start_new_thread(self._run, ())
 
     def stop(self) -> None:
         self._stopped = True
 
     def _run(self) -> None:
-        sys.settrace(None)
         try:
             while not self._stopped:
                 for factor in _STAGGER:

@@ -5,6 +5,7 @@ import functools
 import sys
 import threading
 import time
+import types
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
@@ -32,6 +33,10 @@ class _Reporter:
         self._thread = threading.get_ident()
         self.is_inside = False
         private.hide_from_compiler(_Reporter.enter, type(self).report)
+
+    def __reduce__(self) -> Any:
+        """cloudpickle copies a script's classes with our wrappers. In the copy they do nothing."""
+        return types.SimpleNamespace, (), {"enter": bool}
 
     def enter(self) -> bool:
         if self.is_inside or threading.get_ident() != self._thread:

@@ -23,6 +23,8 @@ class SharedMemory:
         if is_shared and self._bytes + older.bytes <= MAX_BYTES:
             self._bytes += older.bytes
             self._watched.append((weakref.ref(tensor), _checksum(tensor), older))
+        elif is_shared:  # It cannot be shown to stay the same.
+            older.changes = True
 
     def check(self) -> None:
         for reference, first, older in self._watched:

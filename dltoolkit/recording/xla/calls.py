@@ -95,15 +95,9 @@ class JittedCalls:
     def _watched_grad(self, grad: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(grad)
         def wrapper(fun: Any, *given: Any, **options: Any) -> Any:
-            function, callee = grad(fun, *given, **options), self.callee(fun, Kind.GRADIENT)
-
-            @functools.wraps(function)
-            def differentiated(*args: Any, **kwargs: Any) -> Any:
-                if self.running and get_ident() == self.thread:  # It is being traced.
-                    self.running.kind = Kind.GRADIENT
-                return self.call(callee, function, args, kwargs)
-
-            return differentiated
+            return _Differentiated(
+                grad(fun, *given, **options), self.callee(fun, Kind.GRADIENT), self
+            )
 
         return wrapper
 
@@ -141,13 +135,13 @@ class _Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._callee = callee
-        self._call = calls.call
+        self._calls = calls
         for name in ("lower", "trace"):  # For `jax.stages.Wrapped`.
             if hasattr(function, name):
                 setattr(self, name, getattr(function, name))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(self._callee, self._function, args, kwargs)
+        return self._calls.call(self._callee, self._function, args, kwargs)
 
     def __get__(self, instance: object, _owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -160,6 +154,16 @@ class _Jitted:
 
     def __repr__(self) -> str:
         return repr(self._function)
+
+
+class _Differentiated(_Jitted):
+    """Stands in for what `jax.grad` gives. A jitted function that calls one is a training step."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        calls = self._calls
+        if calls.running and get_ident() == calls.thread:
+            calls.running.kind = Kind.GRADIENT
+        return calls.call(self._callee, self._function, args, kwargs)
 
 
 def _partial_of(function: object) -> object:
