@@ -338,3 +338,13 @@ print(copies[0](x).shape[0], copies[2](3.0), threading.active_count())
 """
     done = quick(SET_UP + source)
     assert done.stdout == "4 6.0 1\n", done.stderr
+
+
+def test_what_is_made_of_a_jitted_function_compiles_as_itself(quick, jax):
+    source = """
+energy = jax.jit(lambda x: (x**2).sum())
+slope = jax.jit(jax.grad(energy)).lower(x).compile()
+print(slope(x).tolist(), jax.eval_shape(jax.vmap(energy), jnp.ones((2, 3))).shape)
+print(isinstance(energy, jax.stages.Wrapped), hasattr(jax.grad(energy), "lower"))
+"""
+    assert quick(JAX + source).stdout == "[2.0, 2.0, 2.0, 2.0] (2,)\nTrue False\n"

@@ -19,7 +19,7 @@ from dltoolkit.recording.pytorch.backend import TorchBackend
 from dltoolkit.recording.stacks import frames, variables_of
 from dltoolkit.recording.steps.finder import Callee, Kind
 
-OnCall = Callable[[Callee, FrameType], None]
+OnCall = Callable[[Callee, FrameType], object]
 
 SEARCH_EVALUATIONS = 3  # An optimizer that calls its closure this often in one step is searching.
 

@@ -81,17 +81,19 @@ class StepFinder:
         self._last_callees: dict[object, object] = {}
         self._repeats: dict[tuple[object, int, int], Repeat] = {}
 
-    def on_call(self, callee: Callee, frame: FrameType) -> None:
-        """Say that this frame, of the main thread, calls that."""
-        if frame.f_trace is self._covered or self._recorder.is_busy or self._has_failed:
-            return
+    def on_call(self, callee: Callee, frame: FrameType) -> bool:
+        """Say that this frame, of the main thread, calls that. True if it need not say so again."""
+        if frame.f_trace is self._covered:
+            return True
         try:
-            self.calls += 1
-            if not (self.followed and self._is_step(self.followed, callee, frame)):
-                self._track(callee, frame)
+            if not (self._recorder.is_busy or self._has_failed):
+                self.calls += 1
+                if not (self.followed and self._is_step(self.followed, callee, frame)):
+                    self._track(callee, frame)
         except Exception as error:
             self._has_failed = True
             self._recorder.fail(error)
+        return False
 
     def turn(self, repeat: Repeat) -> None:
         """Say that the followed loop has turned."""

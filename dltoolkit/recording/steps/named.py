@@ -54,11 +54,12 @@ class NamedStep:
     def was_found(self) -> bool:
         return self.own.was_found or self._is_patched or self._is_followed
 
-    def on_call(self, callee: Callee, frame: FrameType) -> None:
+    def on_call(self, callee: Callee, frame: FrameType) -> bool:
         is_update = callee.kind is Kind.UPDATE and self.name == ANY_OPTIMIZER
         if callee.key == self._key or (is_update and not self._is_patched):
             callee.is_followed = True
             self._step(callee.backend, frame)
+        return False
 
     def on_line(self, frame: FrameType) -> None:
         """Look for a library's function by the script's own names, as in `model.generate`."""

@@ -6,9 +6,9 @@ a batch overlap the device's work, as it does unrecorded.
 
 import functools
 import operator
-import sys
 import types
 from collections.abc import Callable
+from sys import _getframe
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -26,10 +26,11 @@ MAX_CALLEES = 10_000
 
 class JittedCalls:
     def __init__(
-        self, backend: JaxBackend, on_call: Callable[[Callee, FrameType], None], scans: Scans
+        self, backend: JaxBackend, on_call: Callable[[Callee, FrameType], bool], scans: Scans
     ) -> None:
         self.backend = backend
         self.running: Callee | None = None
+        self.covered: object = self  # The tag of a frame whose further calls tell nothing.
         self.on_call = on_call
         self.scans = scans
         self.thread = get_ident()
@@ -67,7 +68,8 @@ class JittedCalls:
     def call(self, callee: Callee, function: Any, args: Any, kwargs: Any) -> Any:
         if self.running or get_ident() != self.thread:
             return function(*args, **kwargs)
-        self.on_call(callee, sys._getframe(2))
+        if self.on_call(callee, _getframe(2)):
+            self.covered = _getframe(2).f_trace
         self.running = callee
         try:
             result = function(*args, **kwargs)
@@ -127,21 +129,31 @@ class JittedCalls:
 
 
 class _Jitted:
-    """Stands in for a jitted function, whose own type cannot be told to report its calls."""
+    """Stands in for a jitted function, whose own type cannot be told to report its calls.
+
+    Its `__dict__` must hold nothing of ours: `functools.wraps` copies that onto whatever is made
+    of the function, such as its gradient, where a `lower` would then compile the wrong program.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_callee", "_calls", "_function")
 
     __wrapped__: Any
 
     def __init__(self, function: Any, callee: Callee, calls: JittedCalls) -> None:
-        functools.update_wrapper(self, function, updated=())
         self._function = function
         self._callee = callee
         self._calls = calls
-        for name in ("lower", "trace"):  # For `jax.stages.Wrapped`.
-            if hasattr(function, name):
-                setattr(self, name, getattr(function, name))
+        functools.update_wrapper(self, function, updated=())
+
+    # `jax.stages.Wrapped` looks for these two on the class.
+    lower = property(lambda self: self._function.lower)
+    trace = property(lambda self: self._function.trace)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._calls.call(self._callee, self._function, args, kwargs)
+        calls = self._calls
+        if _getframe(1).f_trace is calls.covered and not calls.backend.waits_for_steps:
+            return self._function(*args, **kwargs)
+        return calls.call(self._callee, self._function, args, kwargs)
 
     def __get__(self, instance: object, _owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -158,6 +170,8 @@ class _Jitted:
 
 class _Differentiated(_Jitted):
     """Stands in for what `jax.grad` gives. A jitted function that calls one is a training step."""
+
+    __slots__ = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         calls = self._calls
