@@ -1,7 +1,7 @@
 -- title = "The steady steps of each rank"
 -- grain = "one row per rank, over all its profiling cycles"
 -- internal = true
--- reads = ["windows", "working_devices"]
+-- reads = ["windows", "working_devices", "same_rank"]
 -- cached = true
 -- [columns]
 -- rank_id = "As in `windows`."
@@ -16,5 +16,5 @@ SELECT rank_id, run_id, w.rank, count(*) AS steps, sum(coalesce(d.devices, 1))::
     avg(dur_ns)::BIGINT AS mean_ns, median(dur_ns)::BIGINT AS median_ns
 FROM windows w
 LEFT JOIN (SELECT trace_id, rank, count(*) AS devices FROM working_devices GROUP BY ALL) d
-    ON d.trace_id = w.trace_id AND d.rank IS NOT DISTINCT FROM w.rank
+    ON same_rank(d, w)
 WHERE role = 'steady' GROUP BY ALL ORDER BY rank_id;

@@ -1,6 +1,6 @@
 -- title = "Time by module"
 -- grain = "one row per trace, rank, module and phase"
--- reads = ["work_items"]
+-- reads = ["work_items", "work_by"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."
 -- rank = "Rank; NULL if unstated."
@@ -11,8 +11,6 @@
 -- device_calls = "Device events."
 -- device_ns = "Summed time of the device events; overlap counts twice."
 
-SELECT trace_id, rank, module, phase,
-    count(host_ns) AS op_calls, sum(host_ns)::BIGINT AS host_ns,
-    count(device_ns) AS device_calls, sum(device_ns)::BIGINT AS device_ns
-FROM work_items GROUP BY ALL
+SELECT trace_id, rank, module, * EXCLUDE (trace_id, rank, module)
+FROM work_by(work_items, ['module', 'phase'])
 ORDER BY device_ns DESC NULLS LAST, host_ns DESC, trace_id, rank, module, phase;

@@ -1,6 +1,6 @@
 -- title = "Time by operator, without what ran while compiling"
 -- grain = "one row per trace, rank and operator"
--- reads = ["work_items"]
+-- reads = ["work_items", "work_by"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."
 -- rank = "Rank; NULL if unstated."
@@ -10,8 +10,6 @@
 -- device_calls = "Device events."
 -- device_ns = "Summed time of the device events; overlap counts twice."
 
-SELECT trace_id, rank, op,
-    count(host_ns) AS op_calls, sum(host_ns)::BIGINT AS host_ns,
-    count(device_ns) AS device_calls, sum(device_ns)::BIGINT AS device_ns
-FROM work_items WHERE phase IS DISTINCT FROM 'compile' GROUP BY ALL
+WITH work AS (FROM work_items WHERE phase IS DISTINCT FROM 'compile')
+FROM work_by(work, ['op'])
 ORDER BY device_ns DESC NULLS LAST, host_ns DESC, trace_id, rank, op;

@@ -1,6 +1,6 @@
 -- title = "The periods that are judged: the steps, or the whole recording where there are none"
 -- grain = "one row per step, or per trace and rank without steps"
--- reads = ["step_roles", "step_work", "traces", "coverage"]
+-- reads = ["step_roles", "step_work", "traces", "coverage", "same_rank"]
 -- cached = true
 -- [columns]
 -- window_id = "Counts from 1, in order of time within a trace and rank."
@@ -20,8 +20,7 @@ WITH limits AS (
     SELECT c.trace_id, c.rank, run_id, if(cut_off, max(d.end_ns), NULL) AS known_ns,
         basis <> 'device' AND bool_or(basis = 'device') OVER (PARTITION BY run_id) AS blind
     FROM coverage c JOIN traces t USING (trace_id)
-    LEFT JOIN (FROM step_work WHERE place = 'device') d
-        ON d.trace_id = c.trace_id AND d.rank IS NOT DISTINCT FROM c.rank
+    LEFT JOIN (FROM step_work WHERE place = 'device') d ON same_rank(d, c)
     GROUP BY c.trace_id, c.rank, run_id, cut_off, basis
 ), whole AS (
     SELECT trace_id, rank, coalesce(min(start_ns) FILTER (backlog), min(start_ns)) AS first_ns,
@@ -39,4 +38,4 @@ FROM (
     UNION ALL
     SELECT trace_id, rank, NULL, first_ns, end_ns - first_ns, if(prepares, 'warm-up', 'steady'), 'host'
     FROM whole WHERE end_ns > first_ns
-) w JOIN limits l ON l.trace_id = w.trace_id AND l.rank IS NOT DISTINCT FROM w.rank ORDER BY window_id;
+) w JOIN limits l ON same_rank(l, w) ORDER BY window_id;

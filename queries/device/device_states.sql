@@ -29,11 +29,11 @@ WITH lanes AS (
         0 AS window_id, event_id,
         coalesce(launch_ns + launch_dur_ns, if(start_ns < launched_ns, -9223372036854775807, NULL)) AS ready_ns
     FROM device_events e JOIN lanes l
-        ON l.trace_id = e.trace_id AND l.rank IS NOT DISTINCT FROM e.rank AND l.device = e.device
+        ON same_rank(l, e) AND l.device = e.device
     UNION ALL
     SELECT lane, device, unnest([start_ns, start_ns + dur_ns]), 0,
         unnest([window_id, -window_id]), NULL, NULL
-    FROM windows w JOIN lanes l ON l.trace_id = w.trace_id AND l.rank IS NOT DISTINCT FROM w.rank
+    FROM windows w JOIN lanes l ON same_rank(l, w)
 ), swept AS (
     SELECT sum(window_id) OVER sweep AS open_window, device, at_ns AS start_ns,
         lead(at_ns) OVER sweep - at_ns AS dur_ns, sum(work) OVER sweep AS open_work,

@@ -1,7 +1,7 @@
 -- title = "How far the host's timeline reaches, for each window of a rank with devices"
 -- grain = "one row per window"
 -- internal = true
--- reads = ["windows", "host_spans", "working_devices"]
+-- reads = ["windows", "host_spans", "working_devices", "same_rank"]
 -- cached = true
 -- [columns]
 -- window_id = "Row of `windows`."
@@ -13,8 +13,8 @@
 SELECT window_id, hash(w.trace_id, w.rank) AS process, first_ns, last_ns, devices > 1 AS several
 FROM windows w
 JOIN (SELECT trace_id, rank, count(*) AS devices FROM working_devices GROUP BY ALL) d
-    ON d.trace_id = w.trace_id AND d.rank IS NOT DISTINCT FROM w.rank
+    ON same_rank(d, w)
 LEFT JOIN (
     SELECT trace_id, rank, min(start_ns) AS first_ns, max(start_ns + dur_ns) AS last_ns
     FROM host_spans GROUP BY ALL
-) h ON h.trace_id = w.trace_id AND h.rank IS NOT DISTINCT FROM w.rank;
+) h ON same_rank(h, w);

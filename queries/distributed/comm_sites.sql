@@ -1,7 +1,7 @@
 -- title = "Communication kernels of a steady step"
 -- grain = "one row per rank, phase and place"
 -- internal = true
--- reads = ["kernels", "windows", "rank_pace"]
+-- reads = ["kernels", "rank_pace", "steady"]
 -- [columns]
 -- run_id = "Run the row belongs to."
 -- rank = "Rank; NULL if unstated."
@@ -18,9 +18,6 @@
 SELECT p.run_id, p.rank, phase, top_op, source_file, source_line, source_function, source_exact,
     arg_max(name, k.dur_ns) AS name, count(*) / any_value(lanes) AS calls_per_step,
     (sum(k.dur_ns) / any_value(lanes))::BIGINT AS per_step_ns
-FROM kernels k
-JOIN windows w ON w.trace_id = k.trace_id AND w.rank IS NOT DISTINCT FROM k.rank
-    AND w.step IS NOT DISTINCT FROM k.step
-JOIN rank_pace p USING (rank_id)
-WHERE communication AND role = 'steady'
+FROM steady(kernels) k JOIN rank_pace p USING (rank_id)
+WHERE communication
 GROUP BY ALL ORDER BY per_step_ns DESC, p.rank, phase, top_op, source_file, source_line;

@@ -1,7 +1,7 @@
 -- title = "What the calls that make the host wait cost a steady step"
 -- grain = "one row per rank, reason, direction and place"
 -- internal = true
--- reads = ["host_spans", "windows", "rank_pace", "step_budget", "device_events"]
+-- reads = ["host_spans", "rank_pace", "step_budget", "device_events", "same_rank", "same_run_rank", "steady"]
 -- cached = true
 -- params.wake_ns = { default = 100000, doc = "Longest that a sync outlasts the device's work." }
 -- [columns]
@@ -46,13 +46,10 @@ WITH copies AS (
         direction, bool_or(pageable) AS pageable,
         coalesce(sum(least(copy_ns, h.dur_ns)) FILTER (activity = 'copy' AND copy_ns > 0), 0)
             / any_value(lanes) AS copying
-    FROM waits h
-    JOIN windows w ON w.trace_id = h.trace_id AND w.rank IS NOT DISTINCT FROM h.rank
-        AND w.step IS NOT DISTINCT FROM h.step
-    JOIN rank_pace p USING (rank_id)
-    JOIN last_launch l ON l.trace_id = h.trace_id AND l.rank IS NOT DISTINCT FROM h.rank
+    FROM steady(waits) h JOIN rank_pace p USING (rank_id)
+    JOIN last_launch l ON same_rank(l, h)
     -- Where work does not repeat, a wait with no launch after it holds nothing up.
-    WHERE role = 'steady' AND (p.steps > 1 OR h.start_ns <= l.at_ns)
+    WHERE p.steps > 1 OR h.start_ns <= l.at_ns
     GROUP BY ALL
 ), room AS (
     SELECT run_id, rank, sum(if(cause = 'memory', per_step_ns, 0)) AS exposed,
@@ -67,7 +64,7 @@ WITH copies AS (
         sum(blocked - copying) OVER r AS freed,
         greatest(idle_in_syncs - $wake_ns * sum(calls_per_step) OVER r, 0) AS stays,
         (blocked - copying) * greatest(least(freed, fillable) - stays, 0) / greatest(freed, 1) AS idle
-    FROM sites s JOIN room ON room.run_id = s.run_id AND room.rank IS NOT DISTINCT FROM s.rank
+    FROM sites s JOIN room ON same_run_rank(room, s)
     WINDOW r AS (PARTITION BY s.run_id, s.rank)
 )
 SELECT run_id, rank, reason, top_op, phase, source_file, source_line, source_function, source_exact, call,

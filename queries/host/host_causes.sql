@@ -1,7 +1,7 @@
 -- title = "What the host did in each window of a rank without device records"
 -- grain = "one row per span of `host_spans`"
 -- internal = true
--- reads = ["host_spans", "windows", "coverage", "ops"]
+-- reads = ["host_spans", "windows", "coverage", "ops", "same_rank"]
 -- params.tiny_op_ns = { default = 30000, doc = "Longest operator that is mostly overhead." }
 -- params.tiny_op_views = { default = 8, doc = "Or, on a slow machine, this many times what a view such as `select` takes." }
 -- params.nested_op_ns = { default = 3000, doc = "Or this much for each operator inside it, as in `stack`." }
@@ -24,7 +24,7 @@
 
 WITH host_windows AS (
     SELECT * FROM windows w SEMI JOIN (FROM coverage WHERE basis <> 'device') c
-        ON c.trace_id = w.trace_id AND c.rank IS NOT DISTINCT FROM w.rank
+        ON same_rank(c, w)
 ), calls AS NOT MATERIALIZED (
     SELECT trace_id, event_id, name, input_dims, dur_ns FROM ops
     WHERE top_level AND trace_id IN (SELECT trace_id FROM host_windows)
@@ -56,7 +56,7 @@ SELECT window_id, h.start_ns, h.dur_ns,
         WHEN h.event_id IS NULL AND source_file IS NULL THEN 'unexplained' ELSE 'python' END AS cause,
     h.event_id, name, top_op, phase, source_file, source_line, source_function, source_exact
 FROM host_spans h
-JOIN host_windows w ON w.trace_id = h.trace_id AND w.rank IS NOT DISTINCT FROM h.rank
+JOIN host_windows w ON same_rank(w, h)
     AND w.step IS NOT DISTINCT FROM h.step
 LEFT JOIN paces p ON p.trace_id = h.trace_id
 LEFT JOIN interrupted i ON i.trace_id = h.trace_id AND i.event_id = h.event_id;

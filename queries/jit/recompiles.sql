@@ -22,8 +22,7 @@ WITH located AS (
             coalesce(s.dur_ns, w.dur_ns) AS dur_ns
         FROM windows w LEFT JOIN steps s
             ON same_rank(s, w) AND s.step = w.step
-        WHERE role = 'steady') w
-        ON same_rank(w, c)
+        WHERE role = 'steady') w ON same_rank(w, c)
         AND c.start_ns + coalesce(c.dur_ns, 0) // 2 - w.start_ns BETWEEN 0 AND w.dur_ns - 1
     -- Each profiling cycle knows the compiles of those before it.
     QUALIFY c.version IS NULL OR row_number() OVER (PARTITION BY t.run_id, c.rank, function, region, version

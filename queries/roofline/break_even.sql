@@ -1,6 +1,6 @@
 -- title = "The size of work from which the device beats a few CPU cores: an estimate"
 -- grain = "one row per rank that used a device, if half of its work has a model"
--- reads = ["op_sites", "steady_work", "step_budget", "rank_pace", "utilization", "device_specs"]
+-- reads = ["op_sites", "steady_work", "step_budget", "rank_pace", "utilization", "device_specs", "same_run_rank"]
 -- params.cores = { default = 8, doc = "Cores of the CPU that it is compared with." }
 -- params.core_gflops = { default = 60, doc = "A core's float32 rate, unless the run has a calibration." }
 -- params.core_gb_s = { default = 30, doc = "What a core moves, from its caches." }
@@ -23,17 +23,17 @@ WITH ranks AS (
         coalesce((peaks ->> 'float32')::DOUBLE / units, $core_gflops * 1e9) AS core_flops_per_s,
         greatest(launch_ns, kernels_per_step * $launch_ns, work_ns) + coalesce(copies_ns, 0) AS gpu_ns
     FROM steady_work w
-    JOIN utilization u ON u.run_id = w.run_id AND u.rank IS NOT DISTINCT FROM w.rank
-    JOIN rank_pace p ON p.run_id = w.run_id AND p.rank IS NOT DISTINCT FROM w.rank
+    JOIN utilization u ON same_run_rank(u, w)
+    JOIN rank_pace p ON same_run_rank(p, w)
     LEFT JOIN (SELECT run_id, rank, per_step_ns AS copies_ns FROM step_budget WHERE cause = 'memory') b
-        ON b.run_id = w.run_id AND b.rank IS NOT DISTINCT FROM w.rank
+        ON same_run_rank(b, w)
     LEFT JOIN device_specs s ON s.trace_id = w.trace_id AND s.device IS NULL
     WHERE modelled_share >= 0.5 AND kernels_per_step > 0
 ), scaled AS (
     SELECT r.*, scale, sum(calls_per_step * greatest(scale * core_ns / $cores,
             least(scale * core_ns, $grain_ns)) / modelled_share) AS cpu_ns,
         sum(calls_per_step * floor_ns / modelled_share) AS floors_ns
-    FROM ranks r JOIN op_sites o ON o.run_id = r.run_id AND o.rank IS NOT DISTINCT FROM r.rank,
+    FROM ranks r JOIN op_sites o ON same_run_rank(o, r),
         (SELECT 2 ** (power / 4) AS scale FROM range(-40, 81) powers(power)),
         (SELECT greatest(bytes / $core_gb_s, flops * 1e9 / core_flops_per_s * CASE dtype
             WHEN 'float64' THEN 2 WHEN 'complex64' THEN 4 WHEN 'complex128' THEN 8 ELSE 1 END) AS core_ns)

@@ -1,6 +1,6 @@
 -- title = "Each modelled call with the time that its work took"
 -- grain = "one row per call with a class: on the device if the rank used one, else on the CPU"
--- reads = ["ops", "device_events", "kernel_costs", "coverage"]
+-- reads = ["ops", "device_events", "kernel_costs", "coverage", "same_rank"]
 -- [columns]
 -- trace_id = "Trace the row belongs to."
 -- rank = "Rank; NULL if unstated."
@@ -41,8 +41,7 @@ SELECT * EXCLUDE (dur_ns) FROM calls JOIN (
 ) USING (trace_id, event_id)
 UNION ALL
 SELECT c.* EXCLUDE (dur_ns), NULL, dur_ns, 0, false FROM calls c
-SEMI JOIN (FROM coverage WHERE basis = 'host') h
-    ON h.trace_id = c.trace_id AND h.rank IS NOT DISTINCT FROM c.rank
+SEMI JOIN (FROM coverage WHERE basis = 'host') h ON same_rank(h, c)
 WHERE dur_ns IS NOT NULL
 UNION ALL
 SELECT trace_id, rank, cost_id, min(step), min(phase), op, op_class, dtype, input_dims, flops, k.bytes,

@@ -1,7 +1,7 @@
 -- title = "The modelled work of a steady step, with the limits that apply to it"
 -- grain = "one row per rank, device model, operator, signature, phase and place"
 -- internal = true
--- reads = ["op_costs", "windows", "rank_pace", "device_specs", "is_contraction"]
+-- reads = ["op_costs", "rank_pace", "device_specs", "is_contraction", "steady"]
 -- cached = true
 -- [columns]
 -- run_id = "Run the row belongs to."
@@ -36,9 +36,7 @@ WITH sites AS (
         source_function, source_exact, min((c.trace_id, device)) AS place, count(*) AS calls,
         sum(kernels) AS kernel_count, sum(time_ns) AS total_ns, min(time_ns) AS best_ns,
         bool_or(tf32) AS named_tf32
-    FROM op_costs c JOIN windows w ON w.trace_id = c.trace_id AND w.rank IS NOT DISTINCT FROM c.rank
-        AND w.step IS NOT DISTINCT FROM c.step
-    WHERE role = 'steady' GROUP BY ALL
+    FROM steady(op_costs) c GROUP BY ALL
 )
 SELECT run_id, rank, model, op, op_class, dtype, input_dims, flops, bytes, phase, source_file,
     source_line, source_function, source_exact, calls / lanes AS calls_per_step,

@@ -1,7 +1,7 @@
 -- title = "All the computing of a steady step, modelled or not"
 -- grain = "one row per rank"
 -- internal = true
--- reads = ["device_events", "ops", "coverage", "windows", "rank_pace", "used_devices", "step_budget"]
+-- reads = ["device_events", "ops", "coverage", "rank_pace", "used_devices", "step_budget", "same_rank", "same_run_rank", "steady"]
 -- cached = true
 -- [columns]
 -- run_id = "Run the row belongs to."
@@ -25,8 +25,7 @@ WITH work AS (
     GROUP BY ALL
     UNION ALL BY NAME
     SELECT trace_id, rank, step, sum(if(cost_id = event_id, dur_ns, self_ns)) AS total_ns FROM ops o
-    SEMI JOIN (FROM coverage WHERE basis = 'host') h
-        ON h.trace_id = o.trace_id AND h.rank IS NOT DISTINCT FROM o.rank
+    SEMI JOIN (FROM coverage WHERE basis = 'host') h ON same_rank(h, o)
     WHERE coalesce(cost_id = event_id, true) AND phase IS DISTINCT FROM 'compile' GROUP BY ALL
 )
 SELECT p.run_id, p.rank, unnest(arg_max(struct_pack(k.trace_id, device), coalesce(total_ns, 0))),
@@ -35,9 +34,7 @@ SELECT p.run_id, p.rank, unnest(arg_max(struct_pack(k.trace_id, device), coalesc
     if(count(device) > 0, any_value(busy), NULL) AS kernel_share,
     if(sum(known_ns) * 2 > sum(kernel_ns), any_value(busy) * sum(covered_ns) / sum(known_ns), NULL)
         AS sm_share
-FROM work k JOIN windows w ON w.trace_id = k.trace_id AND w.rank IS NOT DISTINCT FROM k.rank
-    AND w.step IS NOT DISTINCT FROM k.step
-JOIN rank_pace p USING (rank_id)
+FROM steady(work) k JOIN rank_pace p USING (rank_id)
 JOIN (SELECT run_id, rank, least(1, sum(if(cause IN ('compute', 'communication'), share, 0))) AS busy
-      FROM step_budget GROUP BY ALL) b ON b.run_id = p.run_id AND b.rank IS NOT DISTINCT FROM p.rank
-WHERE role = 'steady' GROUP BY p.run_id, p.rank, lanes ORDER BY p.run_id, p.rank;
+      FROM step_budget GROUP BY ALL) b ON same_run_rank(b, p)
+GROUP BY p.run_id, p.rank, lanes ORDER BY p.run_id, p.rank;

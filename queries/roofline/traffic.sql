@@ -1,6 +1,6 @@
 -- title = "Bytes that a steady step moves between host, device and network"
 -- grain = "one row per rank and route"
--- reads = ["device_events", "comm_calls", "windows", "rank_pace"]
+-- reads = ["device_events", "comm_calls", "rank_pace", "steady"]
 -- [columns]
 -- run_id = "Run the row belongs to."
 -- rank = "Rank; NULL if unstated."
@@ -23,8 +23,6 @@ SELECT p.run_id, p.rank, route, count(*) / p.steps AS transfers_per_step,
     (sum(bytes) / p.steps)::BIGINT AS bytes_per_step, (sum(t.dur_ns) / p.steps)::BIGINT AS per_step_ns,
     sum(bytes) FILTER (t.dur_ns > 0) * 1e9 / nullif(sum(t.dur_ns) FILTER (bytes IS NOT NULL), 0)
         AS bytes_per_s
-FROM transfers t JOIN windows w ON w.trace_id = t.trace_id AND w.rank IS NOT DISTINCT FROM t.rank
-    AND w.step IS NOT DISTINCT FROM t.step
-JOIN rank_pace p USING (rank_id)
-WHERE role = 'steady' GROUP BY p.run_id, p.rank, route, p.steps
+FROM steady(transfers) t JOIN rank_pace p USING (rank_id)
+GROUP BY p.run_id, p.rank, route, p.steps
 ORDER BY p.run_id, p.rank, per_step_ns DESC, route;

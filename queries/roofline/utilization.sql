@@ -1,6 +1,6 @@
 -- title = "Three measures of how well a steady step uses its device"
 -- grain = "one row per rank that used a device"
--- reads = ["steady_work", "rank_pace", "op_sites", "device_specs", "coverage"]
+-- reads = ["steady_work", "rank_pace", "op_sites", "device_specs", "coverage", "same_run_rank"]
 -- cached = true
 -- [columns]
 -- run_id = "Run the row belongs to."
@@ -33,8 +33,8 @@ SELECT w.run_id, w.rank, model, memory_bytes, kernel_share, sm_share,
     if(work_ns > 0, least(1, coalesce(known_ns, 0) / work_ns), 0) AS modelled_share,
     if(rated_ns * 2 >= work_ns, if(compute_bound_ns * 2 > rated_ns, 'compute', 'memory'), NULL) AS bound
 FROM steady_work w
-JOIN rank_pace p ON p.run_id = w.run_id AND p.rank IS NOT DISTINCT FROM w.rank
-LEFT JOIN modelled m ON m.run_id = w.run_id AND m.rank IS NOT DISTINCT FROM w.rank
+JOIN rank_pace p ON same_run_rank(p, w)
+LEFT JOIN modelled m ON same_run_rank(m, w)
 LEFT JOIN device_specs s ON s.trace_id = w.trace_id AND s.device = w.device
 SEMI JOIN (FROM coverage WHERE basis = 'device') c ON c.trace_id = w.trace_id
 WHERE w.device IS NOT NULL ORDER BY w.run_id, w.rank;
