@@ -40,7 +40,8 @@ INGEST_LAYERS = [
     ["discover", "link"],
     ["formats"],
     ["sidefiles", "archives"],
-    ["chrome", "perfetto", "xplane", "dialects", "writer"],
+    ["chrome", "perfetto", "xplane", "nsight", "rocprof", "dialects", "writer"],
+    ["system"],
     ["source", "stage", "protobuf", "__init__"],
 ]
 

@@ -11,7 +11,7 @@ from dltoolkit.batch.walk import Unit, walk
 from dltoolkit.common.errors import ForeignFileError, TraceError, reason
 from dltoolkit.common.files import is_export
 from dltoolkit.ingest import archives
-from dltoolkit.ingest.discover import Input, holds_events, identify, xplane_twin
+from dltoolkit.ingest.discover import Input, has_better_twin, holds_events, identify
 from dltoolkit.ingest.sidefiles import is_execution_trace
 from dltoolkit.ingest.source import PACKED_ENDING, open_source
 
@@ -52,7 +52,7 @@ def _sort(unit: Unit, shown: Path, found: Survey) -> None:
         stored = str(shown / path.relative_to(unit.source))
         try:
             file = identify(path, stored)
-            twin = path != unit.source and file.format == "chrome-json" and xplane_twin(path)
+            twin = path != unit.source and has_better_twin(file)
             if twin or not holds_events(file):
                 found.refusals[stored] = Refusal("foreign", "is an export, or holds no events.")
             else:

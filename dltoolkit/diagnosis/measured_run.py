@@ -11,6 +11,7 @@ from dltoolkit.common.places import Source, source_of
 from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.findings import RECORD, Finding
 from dltoolkit.store.catalog import Catalog
+from dltoolkit.store.schema.core import FRAMEWORK, SYSTEM_PROFILERS
 
 GUILTY_RATIO = 2
 MAX_SITES = 5000
@@ -86,7 +87,8 @@ class MeasuredRun:
     @cached_property
     def traces(self) -> list[Row]:
         return self.catalog.rows(
-            "SELECT producer, world_size, span_ns, metadata -> 'recording' AS recording FROM traces"
+            f"SELECT producer, {FRAMEWORK} AS framework, world_size, span_ns, "
+            "metadata -> 'recording' AS recording FROM traces"
         )
 
     @cached_property
@@ -134,14 +136,19 @@ class MeasuredRun:
 
     @property
     def is_xla(self) -> bool:
-        return any(trace["producer"] == "xla" for trace in self.traces)
+        return any(trace["framework"] == "xla" for trace in self.traces)
+
+    @property
+    def system_profiler(self) -> str | None:
+        """`nsight` or `rocprofv3`, if the run was watched from outside its framework."""
+        return next((t["producer"] for t in self.traces if t["producer"] in SYSTEM_PROFILERS), None)
 
     @cached_property
     def framework(self) -> str | None:
         """`pytorch`, `jax`, `tensorflow`, or `xla` for another user of XLA's profiler."""
         if self.is_xla:
             return "jax" if self.recordings else str(self.catalog.scalar(_XLA_FRAMEWORK))
-        return "pytorch" if any(trace["producer"] == "pytorch" for trace in self.traces) else None
+        return "pytorch" if any(trace["framework"] == "pytorch" for trace in self.traces) else None
 
     @cached_property
     def device_kind(self) -> str:
@@ -151,18 +158,23 @@ class MeasuredRun:
     @property
     def recordable(self) -> bool:
         """Whether `dltoolkit record` can run such a program."""
+        if self.system_profiler:
+            return self.framework in ("pytorch", "jax")
         return self.framework not in ("tensorflow", "xla") and self.device_kind != "MTIA"
 
     def how_to_record(self, by_hand: str = "") -> str:
         """Advice on evidence that a recording has. `by_hand` is the way without it, in PyTorch."""
+        by_hand = "" if self.system_profiler else by_hand
         if self.recordable:
             return f"{RECORD}, or {by_hand}." if by_hand and not self.is_xla else f"{RECORD}."
-        if self.is_xla:
+        if self.is_xla or self.system_profiler:
             return "DLToolkit has the evidence for that only from PyTorch and JAX."
         return f"{by_hand[0].upper()}{by_hand[1:]}." if by_hand else "That needs a CPU or a GPU."
 
     def advice(self, torch: str, jax: str, other: str) -> str:
         """The words that suit the program's framework."""
+        if self.system_profiler and not self.framework:
+            return other
         return {"jax": jax, "tensorflow": other, "xla": other}.get(self.framework or "", torch)
 
     @property

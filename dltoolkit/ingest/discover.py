@@ -13,7 +13,7 @@ from pathlib import Path
 
 from dltoolkit.common.errors import ForeignFileError, TraceError, reason
 from dltoolkit.common.files import is_export
-from dltoolkit.ingest import archives, sidefiles
+from dltoolkit.ingest import archives, rocprof, sidefiles
 from dltoolkit.ingest.formats import detect
 from dltoolkit.ingest.sidefiles import SideFile
 from dltoolkit.ingest.source import PACKED_ENDING, open_source
@@ -23,11 +23,14 @@ from dltoolkit.store.staging import temporary
 STDIN = "-"
 MAX_DEPTH = 4  # JAX writes plugins/profile/<time>/<host>.xplane.pb.
 SAMPLE_BYTES = 1 << 16
+TWIN_SECONDS = 60
 MAX_REPORT_BYTES = 1 << 20  # Of longer JSON, only the reader can say that it is no trace.
 
 _TRACE_NAME = re.compile(r"trace|\.xplane\.pb", re.IGNORECASE)
 _DOCUMENT = re.compile(r"(?i)\.(html?|md|txt|csv|tsv|parquet|svg|png|pdf)$")
-_EXTENSIONS = re.compile(rf"(\.(pt|trace|json|xplane|pb|pftrace|tar|tgz)|{PACKED_ENDING})+$")
+_EXTENSIONS = re.compile(
+    rf"(\.(pt|trace|json|xplane|pb|pftrace|tar|tgz|sqlite|nsys-rep|csv|db)|{PACKED_ENDING})+$"
+)
 
 Unpacked = tuple[tuple[Path, Path], ...]  # Temporary folders, each with the archive that it holds.
 
@@ -40,6 +43,11 @@ class Input:
     format: str
     fingerprint: str
     modified_ns: int | None = None
+
+    @property
+    def parts(self) -> list[Path]:
+        """The other files that are read with it."""
+        return _parts(self.path, self.format)
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,9 @@ class Plan:
     def files(self) -> dict[str, Path]:
         """All that reading it opens, by the paths that a manifest has for them."""
         sides = (path for side in self.side_files for path in (side.path, *side.parts))
-        return {self.shown(str(p)): p for p in sides} | {f.stored_path: f.path for f in self.inputs}
+        others = (*sides, *(part for file in self.inputs for part in file.parts))
+        shown = {self.shown(str(path)): path for path in others}
+        return shown | {file.stored_path: file.path for file in self.inputs}
 
     def shown(self, text: str) -> str:
         return _shown(text, self.unpacked)
@@ -114,8 +124,14 @@ def identify(path: Path, stored_path: str | None = None) -> Input:
         file.seek(max(0, status.st_size - SAMPLE_BYTES))
         content = hashlib.sha256(head + file.read(SAMPLE_BYTES)).hexdigest()
     absolute = stored_path or os.path.abspath(path)
-    fingerprint = digest(absolute, status.st_size, status.st_mtime_ns, content)
+    parts = [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in _parts(path, format_)]
+    fingerprint = digest(absolute, status.st_size, status.st_mtime_ns, content, *parts)
     return Input(path, stored_path or str(path), absolute, format_, fingerprint, status.st_mtime_ns)
+
+
+def _parts(path: Path, format_: str) -> list[Path]:
+    is_table = format_ == "rocprof" and "_trace.csv" in path.name
+    return rocprof.other_tables(path.absolute()) if is_table else []
 
 
 class _Search:
@@ -237,7 +253,7 @@ class _Search:
             if looks_like_trace(path) or not isinstance(error, ForeignFileError):
                 self._leave_out(str(error), not isinstance(error, ForeignFileError))
             return None
-        return None if file.format == "chrome-json" and xplane_twin(path) else file
+        return None if has_better_twin(file) else file
 
 
 def _entries(folders: list[Path]) -> list[Path]:
@@ -257,6 +273,27 @@ def holds_events(file: Input) -> bool:
         is_whole = seen.rstrip().endswith((b"}", b"]")) and b'"' in seen and not source.damage
         return not is_whole and looks_like_trace(file.path)
     return True
+
+
+def has_better_twin(file: Input) -> bool:
+    """Whether a file beside it holds the same recording, and is read in its place."""
+    path = file.path
+    if file.format == "chrome-json":
+        return bool(xplane_twin(path))
+    if file.format == "nsight":
+        twins = [path.with_suffix(".sqlite")] if path.suffix in (".nsys-rep", ".qdrep") else []
+    else:
+        outputs = rocprof.outputs(path)
+        twins = outputs[: outputs.index(path)] if path in outputs else []
+    return any(_stands_for(twin, path) for twin in twins)
+
+
+def _stands_for(twin: Path, path: Path) -> bool:
+    """One that is much older is left from an earlier run with the same name."""
+    with contextlib.suppress(TraceError, OSError):
+        is_recent = twin.stat().st_mtime > path.stat().st_mtime - TWIN_SECONDS
+        return is_recent and detect(twin) in ("nsight", "rocprof")
+    return False
 
 
 def xplane_twin(export: Path) -> Path | None:

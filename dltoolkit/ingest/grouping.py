@@ -21,7 +21,7 @@ def group(traces: list[Identity]) -> list[list[Identity]]:
         job = [trace]
         for near in sorted((ends.keys() | of_process[_process(trace)]) & groups.keys()):
             if any(_same_job(trace, member) for member in groups[near]):
-                processes = {(t.rank, t.pid) for t in job + groups[near] if t.rank is not None}
+                processes = {pair for member in job + groups[near] for pair in _ranked(member)}
                 if len(processes) == len({rank for rank, _ in processes}):  # One for each rank.
                     job = groups.pop(near) + job
                     ends.pop(near, None)
@@ -36,8 +36,17 @@ def recording(trace: Identity) -> tuple[int | None, ...]:
     return trace.rank, trace.pid, trace.start_ns, trace.end_ns
 
 
+def _ranked(trace: Identity) -> list[tuple[int, object]]:
+    """Its ranks, each with what tells its process from another job's."""
+    if trace.ranks:
+        return [(rank, trace.trace_id) for rank in trace.ranks]
+    return [] if trace.rank is None else [(trace.rank, trace.pid)]
+
+
 def _process(trace: Identity) -> object:
     """Traces that differ in this are one job only if they are close in time."""
+    if trace.file.format == "rocprof" and trace.file.path.name.startswith("rank"):
+        return trace.file.path.absolute().parent
     return trace.file.format if trace.file.format == "xplane" else trace.pid
 
 
@@ -51,10 +60,24 @@ def _in_one_profile(a: Path, b: Path) -> bool:
     return folder == b.absolute().parent and (recorded or folder.parent.name == "profile")
 
 
+def _watched_together(a: Identity, b: Identity, apart_ns: int) -> bool:
+    """A system profiler writes one file for a process, and containers reuse pids.
+
+    rocprofv3 counts time from the node's boot, so only their names can join several nodes' files.
+    """
+    if a.ranks and b.ranks:
+        named = isinstance(_process(a), Path) and _process(a) == _process(b)
+        return named or apart_ns < CLOCK_SLACK_NS
+    has_clock = a.file.format == "rocprof" or a.start_ns > LONGEST_JOB_NS
+    return not (a.ranks or b.ranks) and a.world_size != 1 and has_clock and apart_ns < 0
+
+
 def _same_job(a: Identity, b: Identity) -> bool:
     apart_ns = max(a.start_ns, b.start_ns) - min(a.end_ns, b.end_ns)
     if (a.world_size, a.file.format) != (b.world_size, b.file.format):
         return False
+    if a.file.format in ("nsight", "rocprof"):
+        return _watched_together(a, b, apart_ns)
     if a.file.format == "xplane" and _in_one_profile(a.file.path, b.file.path):
         return True
     if a.rank != b.rank:

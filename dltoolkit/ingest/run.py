@@ -86,6 +86,7 @@ def origins_of(inputs: Sequence[Input], sides: Sequence[SideFile]) -> list[Origi
     files: dict[Path, tuple[str, str | None]] = {}
     for side in sides:
         files |= dict.fromkeys(side.parts, ("part", None))
+    files |= {part: ("part", None) for file in inputs for part in file.parts}
     files |= {side.path: (side.kind, None) for side in sides}
     files |= {file.path: ("trace", file.stored_path) for file in inputs}
     origins = []

@@ -12,6 +12,7 @@ from dltoolkit.common.errors import StoreError, TraceError, reason
 from dltoolkit.common.resources import Resources
 from dltoolkit.db.database import connect, literal, scalar
 from dltoolkit.ingest import dialects
+from dltoolkit.ingest.dialects import system
 from dltoolkit.ingest.discover import Input
 from dltoolkit.ingest.formats import reader
 from dltoolkit.ingest.source import Source, open_source
@@ -33,6 +34,7 @@ class Identity:
     end_ns: int
     jit: bool = False
     repairs: list[str] = field(default_factory=list, compare=False)  # Strict reading refuses these.
+    ranks: tuple[int, ...] = ()  # All that it holds, for Nsight Systems and rocprofv3.
 
 
 class _Stage(Stage):
@@ -139,4 +141,5 @@ def _link_and_write(
     end_ns = start_ns + (extent.span_ns or 0)
     process = header.rank, header.world_size, extent.pid
     repairs = [f"{file.stored_path}: {repair}" for repair in (*of_reader, *stage.repairs)]
-    return Identity(file, folder.name, *process, start_ns, end_ns, extent.jit, repairs)
+    ranks = tuple(rank for rank in system.processes(stage).values() if rank is not None)
+    return Identity(file, folder.name, *process, start_ns, end_ns, extent.jit, repairs, ranks)

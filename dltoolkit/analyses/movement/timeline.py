@@ -7,6 +7,7 @@ from dltoolkit.common.places import source_of
 from dltoolkit.common.wording import short_name, size
 from dltoolkit.db.database import Row
 from dltoolkit.store.analysis import Tables
+from dltoolkit.store.schema.core import FRAMEWORK
 
 MIN_COPY_BYTES = 1 << 14  # Small copies have the same size by chance.
 
@@ -16,14 +17,14 @@ _REORDERS = """(contains(name, 'nchwToNhwc') OR contains(name, 'nhwcToNchw')
 _DOWN = f"direction = 'DtoH' AND op = 'aten::copy_' AND bytes >= {MIN_COPY_BYTES}"
 
 ANY = f"""SELECT bool_or({_REORDERS}) AS reorders, bool_or({_DOWN}) AS downloads
-    FROM device_events WHERE trace_id IN (SELECT trace_id FROM traces WHERE producer = 'pytorch')"""
+    FROM device_events SEMI JOIN (FROM traces WHERE {FRAMEWORK} = 'pytorch') USING (trace_id)"""
 
 _PLACE = "trace_id, rank, source_file, source_line, source_function, source_exact"
 
 _KERNELS = f"""
 SELECT {_PLACE}, mode(name) AS name, list(DISTINCT op) FILTER (op IS NOT NULL) AS ops,
     list((event_id, step, dur_ns)) AS calls
-FROM device_events SEMI JOIN (FROM traces WHERE producer = 'pytorch') USING (trace_id)
+FROM device_events SEMI JOIN (FROM traces WHERE {FRAMEWORK} = 'pytorch') USING (trace_id)
 WHERE {_REORDERS} AND dur_ns > 0 GROUP BY ALL"""
 
 # As much goes up as just came down, while the device got no other work. It has some before and

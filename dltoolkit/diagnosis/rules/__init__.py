@@ -15,6 +15,7 @@ from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.rules.base import MissingEvidenceError, Rule
 from dltoolkit.diagnosis.rules.shared.gains import replayed
 from dltoolkit.diagnosis.rules.shared.overlap import told_once, without_moot
+from dltoolkit.diagnosis.system_profilers import suited_fix, suited_step
 from dltoolkit.store.catalog import Catalog
 
 
@@ -72,6 +73,8 @@ def propose(run: MeasuredRun) -> tuple[list[Finding], list[Skipped]]:
 def _judge(run: MeasuredRun, rule: Rule) -> list[Finding] | Skipped:
     with plugins.blaming(rule.judge):
         try:
-            return [replace(f, rule=rule.id, code=run.code_at(f.source)) for f in rule.judge(run)]
+            found = [replace(f, rule=rule.id, code=run.code_at(f.source)) for f in rule.judge(run)]
+            return [suited_fix(run, finding) for finding in found]
         except MissingEvidenceError as missing:
-            return Skipped(rule.id, missing.reason, missing.how_to_record, rule.topic)
+            skipped = Skipped(rule.id, missing.reason, missing.how_to_record, rule.topic)
+            return suited_step(run, skipped)

@@ -109,7 +109,7 @@ def launch_bound(run: MeasuredRun) -> Iterator[Finding]:
 
 def _may_be_buffered(run: MeasuredRun) -> bool:
     """Whether JAX's programs are long enough for XLA to launch each as a command buffer."""
-    if run.framework != "jax" or run.device_kind != "GPU":
+    if run.framework != "jax" or run.device_kind != "GPU" or run.system_profiler:
         return False
     programs = run.catalog.scalar(_PROGRAMS)
     return not programs or launching.launches(run)["launches_per_step"] >= BUFFER_KERNELS * programs

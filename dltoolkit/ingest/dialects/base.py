@@ -47,7 +47,7 @@ LABELS = {
     "source_function": "VARCHAR",  # NULL for a comprehension: the enclosing function is used.
     "source_exact": "BOOLEAN",
     # `step`; what steps can be inferred from: `optimizer`, `loader`; or `call`, of a compiled
-    # program. The thread with most marks is the main one.
+    # program; or `turn`, a numbered range in each step. The thread with most is the main one.
     "marks": "VARCHAR",
     "step": "BIGINT",
     # What tells a step from a layer: `turn` (a region with a step's name), `graph` (its launch),

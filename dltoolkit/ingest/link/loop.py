@@ -196,6 +196,8 @@ class Loop:
         own = np.flatnonzero((modules & (self._sequence.counts == 1))[values])
         if len(np.unique(np.searchsorted(edges, own, side="right"))) > max(2, len(repeat) // 2):
             return True
+        if len(own) > len(repeat) and len(own) == modules[values].sum():  # No module ever recurs.
+            return True
         if self._is_whole_model(repeat):
             return False
         places = np.flatnonzero(self._test("clue", *_WEIGHTS)[values])

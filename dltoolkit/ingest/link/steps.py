@@ -109,6 +109,8 @@ def _inferred(slices: Slices, track: int) -> Turns | None:
     """An optimizer, a loader or an annotation with a step's name says more than a repeat does."""
     loop = Loop(slices, track)
     rows = np.flatnonzero((slices.track == track) & of_loop(slices.labels).take(slices.label))
+    if len(numbered := _numbered(slices, rows)) > 1:
+        return Turns("annotation", _started_by(slices, numbered, loop))
     updates, fetches, regions = (
         _outermost(slices, rows[slices.labels.test(column, word)[slices.label[rows]]])
         for column, word in (("marks", "optimizer"), ("marks", "loader"), ("clue", "turn"))
@@ -126,6 +128,13 @@ def _inferred(slices: Slices, track: int) -> Turns | None:
     if len(regions) > 1 and loop.covers(edges := _started_by(slices, regions, loop)):
         return Turns("annotation", edges)
     return loop.infer()
+
+
+def _numbered(slices: Slices, rows: Ints) -> Ints:
+    """The ranges with which the program counts its steps. If it has several in each, the first."""
+    turns = _outermost(slices, rows[slices.labels.test("marks", "turn")[slices.label[rows]]])
+    firsts = turns[np.diff(slices.labels.numbers("step")[slices.label[turns]], prepend=-1) != 0]
+    return firsts if len(firsts) * 2 <= len(turns) else turns
 
 
 def _outermost(slices: Slices, rows: Ints) -> Ints:

@@ -81,7 +81,9 @@ class Census:
             candidates = mine & (markers + ops + launches > 0)
             if candidates.any():
                 forward = (ops > 0) & (nodes == 0)
-                roles[np.lexsort((ops, launches, forward, markers, candidates))[-1]] = MAIN
+                roles[np.lexsort((ops, launches, nodes == 0, forward, markers, candidates))[-1]] = (
+                    MAIN
+                )
         return roles
 
     def is_one_of_several(self, track: int) -> bool:

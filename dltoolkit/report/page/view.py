@@ -45,6 +45,12 @@ class View:
     def is_jax(self) -> bool:
         return bool(self.catalog.scalar("SELECT bool_or(producer = 'xla') FROM traces"))
 
+    @property
+    def is_torch_profiler(self) -> bool:
+        """Whether the options of PyTorch's profiler are advice that this user can follow."""
+        select = "SELECT bool_and(producer IN ('pytorch', 'unknown')) FROM traces"
+        return bool(self.catalog.scalar(select))
+
     def rows(self, select: str) -> list[Row]:
         return self.shown(self.catalog.rows(select))
 

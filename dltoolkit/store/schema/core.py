@@ -13,6 +13,13 @@ from dltoolkit.store.schema.columns import (
     Table,
 )
 
+# The key in `traces.metadata` under which Nsight Systems and rocprofv3 are described.
+SYSTEM_PROFILER = "system_profiler"
+SYSTEM_PROFILERS = ("nsight", "rocprofv3")
+# SQL for whose program a row of `traces` recorded. Those two say `pytorch`, `xla` or `other`.
+FRAMEWORK = f"""if(producer IN {SYSTEM_PROFILERS},
+    metadata ->> '$.{SYSTEM_PROFILER}.framework', producer)"""
+
 TABLES = {
     "traces": Table(
         "one file",
@@ -20,7 +27,10 @@ TABLES = {
         | {
             "run_id": ("VARCHAR", "Run (one job) that the file belongs to."),
             "path": ("VARCHAR", "Where the file was when it was read."),
-            "format": ("VARCHAR", "Container: `chrome-json`, `perfetto` or `xplane`."),
+            "format": (
+                "VARCHAR",
+                "Container, such as `chrome-json`, `perfetto`, `xplane`, `nsight` or `rocprof`.",
+            ),
             "producer": ("VARCHAR", "Whose conventions it follows, such as `pytorch`."),
             "rank": ("INTEGER", "Rank stated for the whole file; NULL if unstated."),
             "world_size": ("INTEGER", "Ranks in the job; NULL if unstated."),

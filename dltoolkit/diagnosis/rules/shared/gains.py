@@ -42,7 +42,36 @@ def replayed(
     kept = join([judged for f in findings if (judged := _judged(replay, f, is_partial, warm))])
     remedies = [change for f in kept if isinstance(f, Remedied) for change in f.remedy]
     together_ns = replay.gain(*remedies).ns if remedies else None
+    if run.system_profiler:
+        kept += _behind_launches(replay, findings, kept)
     return _plain(kept), Outlook(replay.step_ns, error, steps, together_ns)
+
+
+def _behind_launches(
+    replay: "Replay", findings: list[Finding], kept: list[Finding]
+) -> list[Finding]:
+    """Faster kernels that gain nothing only because the host cannot keep up with them.
+
+    What Nsight Systems and rocprofv3 cost the host is unknown, so the replay cannot take it out.
+    """
+    bound = (f.remedy for f in kept if f.rule == "launch-bound" and isinstance(f, Remedied))
+    if not (launches := next(bound, ())):
+        return []
+    first_ns, told, hidden = replay.gain(*launches).ns, {f.rule for f in kept}, []
+    for finding in findings:
+        if finding.rule in told or not isinstance(finding, Remedied):
+            continue
+        if all(isinstance(change, Scale) for change in finding.remedy):
+            alone_ns = replay.gain(*finding.remedy).ns
+            gain_ns = replay.gain(*launches, *finding.remedy).ns - first_ns
+            least_ns = max(finding.min_share * (replay.step_ns - first_ns), 1)
+            if gain_ns >= least_ns and alone_ns < finding.min_share * replay.step_ns:
+                detail = (
+                    f"{finding.detail} The fix saves about {duration(gain_ns)} once the host "
+                    "launches fast enough, and little before."
+                )
+                hidden.append(replace(finding, detail=detail, saving_ns=None, saving_kind=None))
+    return hidden
 
 
 def _judged(

@@ -5,16 +5,19 @@ from dltoolkit.db.database import scalar
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.ingest.enrich.jit.replays import split_replays
 from dltoolkit.ingest.enrich.jit.workspace import Workspace
+from dltoolkit.store.schema.core import FRAMEWORK
 
 
 def resolve(run: Linked) -> None:
     with database.temporary() as db:
-        torch = []
+        torch, others = [], []
         for trace in run.traces:
-            producer = scalar(db, f"SELECT producer FROM {run.table(trace.trace_id, 'traces')}")
-            if producer == "pytorch":
+            framework = scalar(db, f"SELECT {FRAMEWORK} FROM {run.table(trace.trace_id, 'traces')}")
+            if framework == "pytorch":
                 torch.append(trace)
-            elif producer == "xla" and trace.jit:
+            elif framework == "other":
+                others.append(trace)
+            elif framework == "xla" and trace.jit:
                 from dltoolkit.ingest.enrich.jit import xla
 
                 xla.resolve(Workspace(run, trace, db))
@@ -22,4 +25,4 @@ def resolve(run: Linked) -> None:
             from dltoolkit.ingest.enrich.jit import pytorch
 
             pytorch.resolve(run, torch, db)
-        split_replays(run, torch, db)
+        split_replays(run, torch + others, db)

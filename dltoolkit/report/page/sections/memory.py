@@ -68,7 +68,7 @@ def build(view: View) -> Content:
     if not peak:
         raise NothingToShowError(
             "No allocations were recorded. Use `dltoolkit record`"
-            + ("." if view.is_jax else ", or give the profiler `profile_memory=True`.")
+            + (", or give the profiler `profile_memory=True`." if view.is_torch_profiler else ".")
         )
     peak = view.shown(peak)
     samples = view.catalog.rows(_CURVE.format(chosen=chosen, older=peak["uncounted_bytes"] or 0))

@@ -40,7 +40,7 @@ def build(view: View) -> Content:
     if not table.rows:
         raise NothingToShowError(
             "No shapes were recorded, so arithmetic and bytes are unknown. Use `dltoolkit record`"
-            + ("." if view.is_jax else ", or give the profiler `record_shapes=True`.")
+            + (", or give the profiler `record_shapes=True`." if view.is_torch_profiler else ".")
         )
     least_ns = LEAST_SHARE * sum(row["per_step_ns"] for row in table.rows)
     rated = (row for row in table.rows if row["gflops"] and row["intensity"])

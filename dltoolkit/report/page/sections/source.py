@@ -76,7 +76,7 @@ def build(view: View) -> Content:
     if not rows:
         raise NothingToShowError(
             "No work is attributed to lines of your code. Record with `dltoolkit record`"
-            + ("." if view.is_jax else ", or give the profiler `with_stack=True`.")
+            + (", or give the profiler `with_stack=True`." if view.is_torch_profiler else ".")
         )
     findings: dict[tuple[str, int], list[int]] = defaultdict(list)
     for number, finding in enumerate(view.report.findings, 1):

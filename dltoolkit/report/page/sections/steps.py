@@ -27,7 +27,11 @@ def build(view: View) -> Content:
     if (steps := view.catalog.scalar(_STEPS)) < 2:
         raise NothingToShowError(
             "Fewer than two steps were found. `dltoolkit record` marks several"
-            + ("." if view.is_jax else ", as does calling the profiler's `step()` after each.")
+            + (
+                ", as does calling the profiler's `step()` after each."
+                if view.is_torch_profiler
+                else "."
+            )
         )
     per_bar, basis = math.ceil(steps / MAX_BARS), view.report.basis
     parts: Counter[tuple[int, bool, str]] = Counter()
