@@ -1,7 +1,7 @@
 -- title = "Calls that take much longer than their FLOPs and bytes explain"
 -- grain = "one row per row of `op_sites` that has a cause"
 -- internal = true
--- reads = ["op_sites"]
+-- reads = ["op_sites", "is_contraction"]
 -- cached = true
 -- [columns]
 -- run_id = "Run the row belongs to."
@@ -21,7 +21,7 @@
 -- saving_ns = "The rest."
 
 WITH sites AS (
-    SELECT *, op_class IN ('product', 'convolution', 'attention') AS contracts,
+    SELECT *, is_contraction(op_class) AS contracts,
         kernels_per_step = 0 AS on_cpu, contracts AND on_cpu AND peak_flops_per_s IS NULL AS lacks_type,
         try_cast(input_dims::JSON AS BIGINT[][]) AS dims,
         list_filter(dims, lambda d: len(d) > 1)[if(op LIKE '%add%' AND len(dims[1]) > 1, 2, 1):][:2]
