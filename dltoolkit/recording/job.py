@@ -105,6 +105,8 @@ class Job:
         return self.folder.world_size > 1
 
     def _why(self) -> str:
+        if self.recorder.has_failed:
+            return "recording failed, as said above."
         if self.children.ranks:
             return "the ranks that the script started ended before they had saved anything."
         if self.children.others:

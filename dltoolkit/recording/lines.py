@@ -17,7 +17,7 @@ from typing import Any, Protocol
 
 from dltoolkit.recording.account.tree import CallTree, Node
 from dltoolkit.recording.sources import Place, UserFiles
-from dltoolkit.recording.stacks import Tag, frames, tag
+from dltoolkit.recording.stacks import Tag, frames, tag, tracing
 from dltoolkit.store.clock import Line
 
 # Past this, a function's lines are not told apart, and its later calls count as their caller's.
@@ -78,9 +78,10 @@ class LineTracer:
         callers = frames(sys._getframe(1))
         self._previous, self._running = sys.gettrace(), True
         for frame in callers:
-            if local := self.on_call(frame, "call", None):
-                self._displaced.append((mark := tag(frame), mark.trace))
-                mark.trace = local
+            displaced = frame.f_trace.trace if type(frame.f_trace) is Tag else frame.f_trace
+            if self.on_call(frame, "call", None):
+                self._displaced.append((mark := tag(frame), displaced))
+                mark.trace = self.on_event
                 if frame.f_code is not self._module_call:
                     self._move(self._levels[-1])
         sys.settrace(self.on_call)
@@ -134,7 +135,7 @@ class LineTracer:
             self._open(self._levels[-1])
         else:
             return None
-        return self.on_event
+        return tracing(frame, self.on_event)
 
     def on_event(self, frame: FrameType, event: str, _arg: object) -> Any:
         if not self._levels or (level := self._levels[-1]).frame is not frame:

@@ -45,7 +45,7 @@ class Recorder:
     def __init__(
         self, folder: Folder, settings: Settings, user_files: UserFiles, is_whole: bool = False
     ) -> None:
-        self.is_busy = False
+        self.is_busy = self.has_failed = False
         self.is_open = True  # To a loop that has not been followed yet.
         self.when_idle: Callable[[], None] | None = None  # Called once, when no longer busy.
         self.after_step: Callable[[], None] = lambda: None  # After those at which it did something.
@@ -179,7 +179,7 @@ class Recorder:
 
     def fail(self, error: Exception) -> None:
         say(f"Recording failed, and the program goes on without it: {reason(error)}.")
-        self.is_open, self.scout = False, None
+        self.is_open, self.scout, self.has_failed = False, None, True
         with contextlib.suppress(Exception):
             self._halt()
 
@@ -249,6 +249,7 @@ class Recorder:
             self.fail(error)
 
     def _after_fork(self) -> None:
+        self.clock.after_fork()
         if not self._finished:
             self._finished = self._is_halted = True
             self.is_open, self.scout = False, None

@@ -36,6 +36,14 @@ def tag(frame: FrameType) -> Tag:
     return found
 
 
+def tracing(frame: FrameType, trace: Any) -> Any:
+    """What a trace function returns to follow this frame. A resumed generator keeps its tag."""
+    if type(found := frame.f_trace) is not Tag:
+        return trace
+    found.trace = trace
+    return found
+
+
 def frames(frame: FrameType | None) -> list[FrameType]:
     """That frame and its callers, the outermost first."""
     found = []

@@ -84,14 +84,30 @@ def test_a_loader_behind_a_full_queue_is_timed_again_when_that_is_empty(quick, w
     done = quick(QUEUED.format(steps=36, workers=workers), stop=stop)
     timed = done.notes["trace"]["steps"]
     assert (timed[0] > 12, len(timed)) == (True, 5 if workers == 1 else 8)
-    first = analyze(done.folder).findings[0]
-    assert first.rule == "input-stall"
-    assert "train.py:7 in __getitem__: `time.sleep(" in first.detail
+    [worker] = (done.folder / "detail").glob("loader.*.json")
+    assert msgspec.json.decode(worker.read_bytes())["lines"][0][0][1:] == [7, "__getitem__"]
 
 
 def test_a_job_that_ends_before_its_queue_is_empty_is_warned(quick):
     report = analyze(quick(QUEUED.format(steps=12, workers=1)).folder)
     assert any("a queue of batches to use up" in warning for warning in report.warnings)
+
+
+def test_a_child_that_is_forked_while_the_clock_is_written_can_load(quick):
+    prelude = "from dltoolkit.recording.clock import clock; import builtins; builtins.clock = clock"
+    source = """
+        import gc, os, signal, threading, torch
+        [ours] = [each for each in gc.get_objects() if type(each) is clock.Clock]
+        holder = threading.Thread(target=ours._lock.acquire)
+        holder.start(), holder.join()
+        if not os.fork():
+            signal.alarm(60)
+            print(len(list(torch.utils.data.DataLoader([1, 2]))), flush=True)
+            os._exit(0)
+        os._exit(os.wait()[1])
+    """
+    done = quick(source, prelude=prelude)
+    assert (done.returncode, done.stdout) == (0, "2\n")
 
 
 def test_the_clock_can_be_read_after_a_kill(quick):

@@ -27,6 +27,7 @@ for epoch in range(4):
     torch.save(model, "last.pt")
 torch.save(model, "final.pt")
 """
+WORKERS = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 MODEL = ("/site-packages/torch/nn/modules/module.py", 1, "_call_impl")
 
 
@@ -114,12 +115,12 @@ def test_the_pace_is_that_of_the_later_steps_in_whole_rounds(lengths, pace):
     assert sum(steps.ns for steps in kept) / sum(steps.count for steps in kept) == pace
 
 
-def job_report(tmp_path, stretches, loaders=(), series=()):
+def job_report(tmp_path, stretches, loaders=(), series=(), workers=()):
     """Profiled steps of 40 ms, half of it loading. The job made 100 steps of 30 ms."""
     sim = Simulator(gpu=False)
     for _ in range(6):
         with sim.step():
-            with sim.annotation("load_batch"):
+            with sim.annotation(WORKERS if workers else "load_batch"):
                 sim.work(20_000)
             sim.cpu_op("aten::mm", 20_000)
     stretches = [("steps", 3, 3000, False), ("start-up", 1, 2000, False), *stretches]
@@ -131,6 +132,7 @@ def job_report(tmp_path, stretches, loaders=(), series=()):
     ]
     pace = {"step_ns": 30 * MS, "samples_ns": [30 * MS]}
     sim.header["recording"] = {"lines": {}, "pace": pace, "job": job, "loaders": loaders}
+    sim.header["recording"]["workers"] = workers
     sim.write(tmp_path / "trace.json")
     return analyze(tmp_path / "trace.json")
 
@@ -176,3 +178,10 @@ def test_only_large_parts_that_recur_are_findings(tmp_path, stretch, fix):
 def test_steps_that_slow_down_are_shown(tmp_path, growth, is_shown):
     series = [[n, 1, (20 + growth * n + 200 * (n == 25)) * MS] for n in range(30)]
     assert ("The steps slow down" in str(job_report(tmp_path, [], series=series))) == is_shown
+
+
+def test_a_slow_worker_has_its_line(tmp_path):
+    feeding, lines = loader(2, 64, True, workers=2), [[["data.py", 7, "__getitem__"], 450 * MS]]
+    workers = [{"loader": feeding, "batches": 10, "ns": 600 * MS, "lines": lines}]
+    [finding] = job_report(tmp_path, [], [feeding], workers=workers).findings
+    assert "60 ms for a batch, 75% of it at data.py:7 in __getitem__" in finding.detail

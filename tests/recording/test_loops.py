@@ -3,6 +3,8 @@
 Each program calls `exp` a known number of times in a turn, and five turns are timed.
 """
 
+import re
+
 import pytest
 from support import select
 
@@ -134,6 +136,44 @@ for _ in range(12):
         4,
         12,
     ),
+    "tokens from a generator": (
+        """
+def generate():
+    for _ in range(13):
+        yield a(x).exp()
+tokens = [token for token in generate()]
+""",
+        1,
+        12,
+    ),
+    "a solver that wraps the model anew": (
+        """
+class Wrapped(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = a
+    def forward(self, x):
+        return self.inner(x).exp()
+kept = []
+for _ in range(13):
+    kept.append(Wrapped())
+    kept[-1](x)
+""",
+        1,
+        12,
+    ),
+    "an evaluation after a few calls to warm up": (
+        """
+for _ in range(3):
+    a(x)
+def evaluate():
+    for _ in range(40):
+        a(x).exp()
+evaluate()
+""",
+        1,
+        40,
+    ),
     "a simulation": (
         """
 class Field:
@@ -262,6 +302,20 @@ for _ in range(12):
     for _ in range(20):
         x = x - scale(step)
 """,
+    "after a check of the gradient": """
+for _ in range(2):
+    jax.grad(jnp.sum)(x)
+advance = jax.jit(jnp.cos)
+for _ in range(30):
+    x = advance(x)
+""",
+    "a gradient now and then": """
+advance, slope = jax.jit(jnp.cos), jax.jit(jax.grad(jnp.sum))
+for number in range(40):
+    x = advance(x)
+    if number % 12 == 0:
+        slope(x)
+""",
     "nothing jitted": """
 for _ in range(12):
     x = x - jax.grad(lambda x: (x * x).sum())(x) / 9
@@ -277,7 +331,8 @@ for _ in range(12):
 @pytest.mark.parametrize("name", JAX_LOOPS)
 def test_a_jax_step_is_one_turn(quick, jax, name):
     done = quick(JAX + JAX_LOOPS[name])
-    assert (done.notes["trace"]["steps"], done.turns) == ([3, 4, 5, 6, 7], 12), done.stderr
+    turns = int(re.findall(r"^for \w+ in range\((\d+)", JAX_LOOPS[name], re.MULTILINE)[-1])
+    assert (len(done.notes["trace"]["steps"]), done.turns) == (5, turns), done.stderr
 
 
 def test_the_python_between_jitted_calls_has_its_lines(quick, jax):

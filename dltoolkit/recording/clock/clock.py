@@ -67,6 +67,10 @@ class Clock:
             self._take_ticks()
             self._ended_ns = self._ended_ns or time.perf_counter_ns()
 
+    def after_fork(self) -> None:
+        """The sampler may have held the lock, and does not exist in the child."""
+        self._lock = threading.RLock()
+
     def follow(self, loop: Loop | None, steps: int) -> None:
         """Count the turns of this loop from now on. So many of them have ended already."""
         with self._lock:

@@ -82,7 +82,7 @@ class Labeller:
         below = above[depth:]
         in_header = bool(in_loop and block and block.body and number < block.body)
         loads = in_loop and (in_header or any(map(is_loader, below)))
-        part = self._named(below[in_header:], headers)
+        part = self._named(below[in_header:], headers, calls_model=model < len(stack))
         if not part and is_optional and model < len(stack):
             part = "validation"
         if not part and self._starts_epoch(below) and (in_loop or (recurs and not apart)):
@@ -92,11 +92,12 @@ class Labeller:
         part = part or ("other" if is_optional else "steps")
         return Label(part, line, in_loop, recurs, loads and part != "validation", statement)
 
-    def _named(self, lines: Stack, headers: list[str]) -> Part | None:
+    def _named(self, lines: Stack, headers: list[str], calls_model: bool) -> Part | None:
         """Saving comes first, as a checkpoint is often written from the validation's function."""
         found: set[Part | None] = set()
         for place, (file, number, function) in enumerate(lines):
             if not self._user_files[file]:
+                function = "" if file.startswith(HOME) else function
                 is_lightning = file.endswith("evaluation_loop.py")
                 found.add("validation" if is_lightning else _LIBRARY_PARTS.get(function))
                 continue
@@ -104,7 +105,7 @@ class Labeller:
             words = f"{function if place else ''} {code_at(file, number)}"
             found.add("checkpoint" if _CHECKPOINT.search(words) else None)
             found.add("validation" if VALIDATION.search(words) else None)
-        if "checkpoint" in found:
+        if "checkpoint" in found and not calls_model:
             return "checkpoint"
         return (
             "validation" if "validation" in found or any(map(VALIDATION.search, headers)) else None

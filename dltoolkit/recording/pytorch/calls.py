@@ -125,7 +125,7 @@ class Updates(_Reporter):
         elif self._has_updated and type(optimizer) not in self._searching:
             return args, kwargs
 
-        def evaluate(*given: Any, **named: Any) -> Any:
+        def counted(*given: Any, **named: Any) -> Any:
             nonlocal count
             loss = closure(*given, **named)
             if (count := count + 1) >= SEARCH_EVALUATIONS:
@@ -137,10 +137,10 @@ class Updates(_Reporter):
                 self._on_call(callee, sys._getframe())
             return loss
 
-        private.hide_from_compiler(evaluate, callees=False)
+        private.hide_from_compiler(counted, callees=False)
         if args[1:]:
-            return (optimizer, evaluate, *args[2:]), kwargs
-        return args, kwargs | {"closure": evaluate}
+            return (optimizer, counted, *args[2:]), kwargs
+        return args, kwargs | {"closure": counted}
 
     def _wrap_replay(self, replay: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(replay)
@@ -171,6 +171,7 @@ class ModelCalls(_Reporter):
         self._watched: set[type] = set()
         self._undo = contextlib.ExitStack()
         backward = self._wrap_backward(torch.autograd.backward)
+        private.hide_from_compiler(_identity)
         self._undo.callback(patch(torch.autograd, "backward", backward))
 
     def watch(self, frame: FrameType) -> bool:
@@ -203,7 +204,7 @@ class ModelCalls(_Reporter):
             finally:
                 self.is_inside = False
             if self._backend.can_switch():
-                self.report(module, f"calls of {owner.__name__}", Kind.CALL)
+                self.report(_identity(module), f"calls of {owner.__name__}", Kind.CALL)
             return result
 
         private.hide_from_compiler(call, callees=False)
@@ -224,3 +225,11 @@ class ModelCalls(_Reporter):
 
         private.hide_from_compiler(wrapper, callees=False)
         return wrapper
+
+
+def _identity(module: torch.nn.Module) -> object:
+    """A solver such as `odeint` wraps the model in a new module for each call."""
+    weight = next(module.parameters(), None)
+    if weight is not None:
+        return weight
+    return module if type(module).__module__.startswith("torch.") else type(module)

@@ -22,8 +22,9 @@ FEW_BEFORE_OTHER = 10  # So is this, if the outer one goes on to another update,
 TINY_TURN_NS = 1_000_000  # And one whose turns are as short as this, unless it trains.
 LONGEST_TURN_NS = 2_000_000_000  # An outer turn that takes longer is too much to profile.
 SETTLED_TURNS = 2 * FEW_BEFORE_OTHER + 2
-LONGER_RATIO = 2  # A later loop is the main one once it has run this many times as long.
-IDLE_NS = 50_000_000
+LONGER_RATIO = 1.2  # A later loop is the main one once it has run this many times as long.
+SET_UP_RATIO = 10
+IDLE_NS, IDLE_TURNS = 50_000_000, 3  # Only after both are other calls looked at again.
 MAX_PLACES = 10_000
 
 
@@ -107,12 +108,8 @@ class StepFinder:
     def offer(self, repeat: Repeat, on_line: OnFrame | None = None) -> bool:
         """Follow this loop if it has outlasted the followed one, or is more of a training loop."""
         old = self.followed
-        if old and repeat.callee.kind <= old.callee.kind:
-            is_brief = old.count < min(repeat.count, FEW_TURNS)
-            is_longer = is_brief or repeat.total_ns > LONGER_RATIO * old.total_ns
-            if repeat.callee.kind < old.callee.kind or not is_longer or self._validates(repeat):
-                return False
-        return self._follow(repeat, on_line)
+        is_better = not old or repeat.callee.kind > old.callee.kind or self._outlasts(repeat, old)
+        return is_better and self._follow(repeat, on_line)
 
     def forget(self) -> None:
         """What has been repeated so far was only set-up."""
@@ -120,11 +117,25 @@ class StepFinder:
         self._sightings.clear()
         self._repeats.clear()
 
+    def _outlasts(self, new: Repeat, old: Repeat) -> bool:
+        """Validation, or a lesser kind of call, must make the old loop look like set-up."""
+        if old.loop.holds(new.loop):
+            return False
+        if not self._validates(new):
+            if new.callee.kind is old.callee.kind:
+                is_brief = old.count < min(new.count, FEW_TURNS)
+                return is_brief or new.total_ns > LONGER_RATIO * old.total_ns
+        elif old.callee.kind is not Kind.CALL:
+            return False
+        is_brief = old.count <= FEW_TURNS and new.count > FEW_TURNS * old.count
+        return is_brief or new.total_ns > SET_UP_RATIO * old.total_ns
+
     def _follow(self, repeat: Repeat, on_line: OnFrame | None = None) -> bool:
         old, self.followed, self._covered = self.followed, repeat, self
         if not self._recorder.follow(repeat.callee.backend, repeat.loop, repeat.count, on_line):
             self.followed = old
         elif old is not repeat:
+            self._turns += 1
             (old or repeat).callee.is_followed, repeat.callee.is_followed = False, True
         repeat.last_ns = time.perf_counter_ns()
         return self.followed is repeat
@@ -157,7 +168,8 @@ class StepFinder:
         if callee.kind > ours.kind or is_new or (repeat.count < SETTLED_TURNS and is_alike):
             return False
         idle_ns = time.perf_counter_ns() - repeat.last_ns
-        return callee.kind < ours.kind or idle_ns < IDLE_NS or not self._recorder.is_open
+        is_idle = idle_ns > max(IDLE_NS, IDLE_TURNS * repeat.total_ns // repeat.count)
+        return not (is_idle and is_alike and self._recorder.is_open)
 
     def _track(self, callee: Callee, frame: FrameType) -> None:
         callers = frames(frame)
@@ -204,12 +216,14 @@ class StepFinder:
                 return
         elif not turns or not self.followed:
             repeat.total_ns += turn_ns
+        elif callee.kind is Kind.GRADIENT and turns > FEW_BEFORE_OTHER:
+            return  # A diagnostic that a simulation computes now and then.
         self.offer(repeat)
 
     def _is_part(self, inner: Repeat, outer: Repeat, turns: int, turn_ns: int) -> bool:
         """Whether so many turns of the inner loop make one step, and not an epoch."""
         is_other = outer.callee.key != inner.callee.key
-        if self._validates(outer) or not turns:
+        if not turns or (is_other and self._validates(outer, inside=False)):
             return False
         if is_other and turns <= FEW_BEFORE_OTHER:
             return inner.callee.kind is not Kind.UPDATE or outer.callee.kind is Kind.UPDATE
@@ -218,9 +232,10 @@ class StepFinder:
         is_hidden = not self._user_files[inner.loop.path[-1][0]]  # As the tokens of `generate` are.
         return is_hidden or turns <= FEW_TURNS or inner.total_ns < TINY_TURN_NS * inner.count
 
-    def _validates(self, repeat: Repeat) -> bool:
+    def _validates(self, repeat: Repeat, inside: bool = True) -> bool:
+        """By its names. `inside` counts that of the function which has the loop."""
         file, line, function = repeat.loop.path[-1]
-        words = f"{repeat.callee.name} {function} {code_at(file, line)}"
+        words = f"{repeat.callee.name} {function * inside} {code_at(file, line)}"
         return bool(VALIDATION.search(words))
 
 

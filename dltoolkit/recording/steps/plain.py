@@ -18,7 +18,7 @@ from typing import Any
 from dltoolkit.recording import lines
 from dltoolkit.recording.recorder import Recorder
 from dltoolkit.recording.sources import UserFiles
-from dltoolkit.recording.stacks import frames, stack_of, tag, variables_of
+from dltoolkit.recording.stacks import frames, stack_of, tag, tracing, variables_of
 from dltoolkit.recording.steps.finder import (
     LONGEST_TURN_NS,
     TINY_TURN_NS,
@@ -96,7 +96,7 @@ class PlainLoops:
                 self._trace(looping)
 
     def on_call(self, frame: FrameType, _event: str, _arg: object) -> Any:
-        return self.on_event if id(frame.f_code) in self._codes else None
+        return tracing(frame, self.on_event) if id(frame.f_code) in self._codes else None
 
     def on_event(self, frame: FrameType, event: str, _arg: object) -> None:
         try:

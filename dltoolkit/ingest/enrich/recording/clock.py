@@ -86,7 +86,7 @@ def steady(series: list[Steps]) -> list[Steps]:
 def _of_clock(clock: ClockFile) -> dict[str, Any]:
     series = [steps for steps in clock.series if steps.count and steps.ns]
     found: dict[str, Any] = {}
-    step_ns = early_ns = None
+    early_ns = None
     if series:
         kept = steady(series)
         step_ns = _each_ns(_joined(kept))
@@ -94,13 +94,11 @@ def _of_clock(clock: ClockFile) -> dict[str, Any]:
         samples = [_each_ns(steps) for steps in _thinned(kept, MAX_SAMPLES)]
         found["pace"] = {"step_ns": step_ns, "samples_ns": samples}
     if clock.is_whole:
-        found["job"] = _job(clock, series, step_ns, early_ns)
+        found["job"] = _job(clock, series, early_ns)
     return found
 
 
-def _job(
-    clock: ClockFile, series: list[Steps], step_ns: int | None, early_ns: int | None
-) -> dict[str, Any]:
+def _job(clock: ClockFile, series: list[Steps], early_ns: int | None) -> dict[str, Any]:
     """What the first steps took longer is start-up, and what the profiled ones did, ours."""
     usual_ns = max(early_ns or _each_ns(clock.profiled), 0) or None
     warm_ns, profiled_ns = (
@@ -122,7 +120,7 @@ def _job(
     return {
         "wall_ns": sum(stretch.ns for stretch in stretches) + recording_ns,
         "has_ended": clock.has_ended,
-        "steps": count + (clock.tail.count or (clock.tail.ns // step_ns if step_ns else 0)),
+        "steps": count + clock.tail.count,
         "recording_ns": recording_ns,
         "stretches": [stretch for stretch in stretches if stretch.ns],
         "series": [(s.first, s.count, _each_ns(s)) for s in _thinned(series, MAX_POINTS)],
