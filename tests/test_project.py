@@ -40,6 +40,7 @@ INGEST_LAYERS = [
     ["discover", "link"],
     ["formats"],
     ["sidefiles", "archives"],
+    ["snapshot"],
     ["chrome", "perfetto", "xplane", "nsight", "rocprof", "dialects", "writer"],
     ["system"],
     ["source", "stage", "protobuf", "__init__"],

@@ -89,6 +89,7 @@ class Run:
         network: float | None = None,
         gpu: str | None = None,
         fix: Sequence[str] = (),
+        scale_batch: float | None = None,
     ) -> "Prediction":
         """The step after these changes, which are the options of `dltoolkit whatif`."""
         from dltoolkit.diagnosis.whatif.predict import predict
@@ -97,7 +98,7 @@ class Run:
 
         self._require_one("--run")
         switches = (hide_input, no_launch_overhead, no_syncs, even_ranks)
-        request = Request(speed_up or {}, remove, fuse, *switches, network, gpu, fix)
+        request = Request(speed_up or {}, remove, fuse, *switches, network, gpu, fix, scale_batch)
         return masked(Prediction(**vars(predict(self._catalog, request))))
 
     def to_html(

@@ -54,7 +54,9 @@ def _sort(unit: Unit, shown: Path, found: Survey) -> None:
             file = identify(path, stored)
             twin = path != unit.source and has_better_twin(file)
             if twin or not holds_events(file):
-                found.refusals[stored] = Refusal("foreign", "is an export, or holds no events.")
+                found.refusals[stored] = Refusal(
+                    "foreign", "is an export or a snapshot, or holds no events."
+                )
             else:
                 inputs.append(file)
         except TraceError as error:

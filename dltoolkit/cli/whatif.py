@@ -43,6 +43,10 @@ def whatif(
     fix: Annotated[
         list[str] | None, typer.Option(metavar="RULE", help="Apply this rule's fixes.")
     ] = None,
+    scale_batch: Annotated[
+        float | None,
+        typer.Option(metavar="FACTOR", help="Will this many times the batch fit into memory?"),
+    ] = None,
     form: forms.OfPlain = None,
     file: options.File = None,
     **opening: Any,
@@ -66,6 +70,7 @@ def whatif(
             network=network,
             gpu=gpu,
             fix=fix or (),
+            scale_batch=scale_batch,
         )
         forms.write(prediction, form, out)
     output.warn(prediction.warnings)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from dltoolkit.common.errors import ForeignFileError, TraceError, reason
 from dltoolkit.common.files import is_export
-from dltoolkit.ingest import archives, rocprof, sidefiles
+from dltoolkit.ingest import archives, rocprof, sidefiles, snapshot
 from dltoolkit.ingest.formats import detect
 from dltoolkit.ingest.sidefiles import SideFile
 from dltoolkit.ingest.source import PACKED_ENDING, open_source
@@ -29,7 +29,8 @@ MAX_REPORT_BYTES = 1 << 20  # Of longer JSON, only the reader can say that it is
 _TRACE_NAME = re.compile(r"trace|\.xplane\.pb", re.IGNORECASE)
 _DOCUMENT = re.compile(r"(?i)\.(html?|md|txt|csv|tsv|parquet|svg|png|pdf)$")
 _EXTENSIONS = re.compile(
-    rf"(\.(pt|trace|json|xplane|pb|pftrace|tar|tgz|sqlite|nsys-rep|csv|db)|{PACKED_ENDING})+$"
+    r"(\.(pt|trace|json|xplane|pb|pftrace|tar|tgz|sqlite|nsys-rep|csv|db|pickle|pkl)"
+    rf"|{PACKED_ENDING})+$"
 )
 
 Unpacked = tuple[tuple[Path, Path], ...]  # Temporary folders, each with the archive that it holds.
@@ -109,6 +110,10 @@ def discover(path: Path, side_paths: Sequence[Path] = ()) -> Iterator[Plan]:
             given, warnings = sidefiles.given(side_paths)
             folders = dict.fromkeys(file.path.parent for file in plan.inputs)
             found = [side for folder in folders for side in sidefiles.beside(folder)]
+            if all(file.format == snapshot.FORMAT for file in plan.inputs):
+                found = []
+            elif not path.is_file():
+                found += [side for folder in folders for side in sidefiles.snapshots_in(folder)]
             side_files = tuple(dict.fromkeys(given + found))
             yield replace(plan, warnings=plan.warnings + warnings, side_files=side_files)
         except TraceError as error:
@@ -261,9 +266,9 @@ def _entries(folders: list[Path]) -> list[Path]:
 
 
 def holds_events(file: Input) -> bool:
-    """False for JSON that is settings or a report, which must not disturb the run beside it."""
+    """False for settings, a report or a snapshot, which must not disturb the run beside it."""
     if file.format != "chrome-json":
-        return True
+        return file.format != snapshot.FORMAT
     seen = b""
     with contextlib.suppress(TraceError), open_source(file.path) as source:
         while block := source.read(SAMPLE_BYTES):

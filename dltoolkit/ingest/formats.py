@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol, cast
 
 from dltoolkit.common.errors import ForeignFileError, TraceError
+from dltoolkit.ingest import snapshot
 from dltoolkit.ingest.sidefiles import is_execution_trace
 from dltoolkit.ingest.source import ZIP_MAGIC, Source, open_source
 from dltoolkit.ingest.stage import Stage
@@ -14,7 +15,7 @@ SNIFF_BYTES = 1 << 16
 PROFILER_NAME = re.compile(r"\.(nsys-rep|qdrep|sqlite)\b|_results\.(db|json)|_trace\.csv")
 
 _READERS = {"chrome-json": "chrome", "xplane": "xplane", "perfetto": "perfetto"}
-_READERS |= {"nsight": "nsight", "rocprof": "rocprof"}
+_READERS |= {"nsight": "nsight", "rocprof": "rocprof", snapshot.FORMAT: "snapshot"}
 _SQLITE = b"SQLite format 3\0"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
@@ -51,7 +52,7 @@ def detect(path: Path) -> str:
         )
     if head.startswith(_SQLITE):
         return _database_format(path, head)
-    for format_ in ("nsight", "rocprof"):
+    for format_ in (snapshot.FORMAT, "nsight", "rocprof"):
         if reader(format_).recognizes(head):
             return format_
     if head[:1] == b"\n":  # The first field's tag in both binary formats, or a blank line of JSON.
@@ -62,7 +63,8 @@ def detect(path: Path) -> str:
         return "chrome-json"
     raise ForeignFileError(
         f"{path}: is not a trace. Expected Chrome JSON (as `export_chrome_trace` writes), "
-        "Perfetto protobuf, an XPlane, or the output of Nsight Systems or rocprofv3."
+        "Perfetto protobuf, an XPlane, a CUDA memory snapshot, or the output of Nsight Systems or "
+        "rocprofv3."
     )
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from dltoolkit.ingest import snapshot
 from dltoolkit.ingest.trace import Identity
 
 CLOCK_SLACK_NS = 600 * 10**9  # Ranks record the same steps, on hosts whose clocks may disagree.
@@ -33,7 +34,9 @@ def group(traces: list[Identity]) -> list[list[Identity]]:
 
 def recording(trace: Identity) -> tuple[int | None, ...]:
     """The same for two files of one recording, such as a file and its gzipped copy."""
-    return trace.rank, trace.pid, trace.start_ns, trace.end_ns
+    is_timeless = trace.file.format == snapshot.FORMAT and trace.start_ns == 0
+    own = hash(trace.file.fingerprint) if is_timeless else None
+    return trace.rank, trace.pid, trace.start_ns, trace.end_ns, own
 
 
 def _ranked(trace: Identity) -> list[tuple[int, object]]:
@@ -80,6 +83,8 @@ def _same_job(a: Identity, b: Identity) -> bool:
         return _watched_together(a, b, apart_ns)
     if a.file.format == "xplane" and _in_one_profile(a.file.path, b.file.path):
         return True
+    if a.file.format == snapshot.FORMAT and a.rank == b.rank:
+        return False  # Their histories may overlap, and nothing says that they are of one process.
     if a.rank != b.rank:
         return None not in (a.rank, b.rank) and apart_ns < CLOCK_SLACK_NS
     if a.pid == b.pid:

@@ -1,4 +1,4 @@
-"""Files that add to a trace without being one: a recording's notes, logs and operator graphs."""
+"""Files that add to a trace without being one: notes, logs, operator graphs and snapshots."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dltoolkit.common.errors import TraceError, reason
+from dltoolkit.ingest import snapshot
 from dltoolkit.ingest.source import open_source
 
 HEAD_BYTES = 4096
@@ -15,6 +16,8 @@ HEAD_BYTES = 4096
 # kind: (where such files lie beside a trace, how their content begins)
 _KINDS = {
     "recording": (("*.dltoolkit.json",), re.compile(rb'\s*\{\s*"dltoolkit_recording"')),
+    # Only the recorder's own are taken to belong to any trace beside them.
+    "snapshot": (("out_of_memory*.snapshot.pickle",), re.compile(rb"(?!)")),
     "compile-log": (
         ("*torch_trace*.log*", "*/*torch_trace*.log*"),
         re.compile(rb"[VDIWE]\d{4} [\d:.]+ .*?\] \{"),
@@ -59,8 +62,20 @@ def beside(folder: Path) -> list[SideFile]:
         return []
 
 
+def snapshots_in(folder: Path) -> list[SideFile]:
+    """Those of a folder that was given as one run."""
+    found = []
+    for path in sorted((*folder.glob("*.pickle*"), *folder.glob("*.pkl*"))):
+        with contextlib.suppress(OSError, TraceError):
+            if path.is_file() and snapshot.recognizes(_head(path)):
+                found.append(side_file(path, "snapshot"))
+    return found
+
+
 def is_named_as_one(path: Path) -> bool:
-    return any(path.match(patterns[0]) for patterns, _ in _KINDS.values()) or (
+    """A snapshot does not count, since it is a run by itself where there is no trace."""
+    names = (patterns[0] for kind, (patterns, _) in _KINDS.items() if kind != "snapshot")
+    return any(map(path.match, names)) or (
         bool(_GRAPH_NAME.search(path.name)) and ".json" in path.name and _is_graph(path)
     )
 
@@ -110,10 +125,15 @@ def _kind(path: Path) -> str:
     path.stat()
     if is_execution_trace(head := _head(path)):
         return "execution-trace"
+    if snapshot.recognizes(head):
+        return "snapshot"
     for kind, (_, start) in _KINDS.items():
         if start.match(head):
             return kind
-    raise TraceError("it is no execution trace or compile log, nor the notes of `dltoolkit record`")
+    raise TraceError(
+        "it is no execution trace or compile log, nor a memory snapshot or the notes of "
+        "`dltoolkit record`"
+    )
 
 
 def side_file(path: Path, kind: str) -> SideFile:

@@ -17,7 +17,8 @@ LOCK_SECONDS = 30  # A lock that stays for longer was left by a killed process.
 _STATE = ".dltoolkit"
 # Only these are ever moved. The user may keep other files beside them, in any of the folders.
 _OURS = {
-    "": r"timed(\.rank\d+)?\.((pt\.trace|et|dltoolkit)\.json|xplane\.pb)(\.\w{2,4})?",
+    "": r"timed(\.rank\d+)?\.((pt\.trace|et|dltoolkit)\.json|xplane\.pb)(\.\w{2,4})?"
+    r"|out_of_memory(\.rank\d+)?\.snapshot\.pickle",
     "detail": r"(detail|clock|loader)(\.rank\d+)?"
     r"(\.pt\.trace|\.et|\.[0-9a-f]{8})?\.json(\.\w{2,4})?",
     "compile_log": r"dedicated_log_torch_trace_.*\.log(\.\w{2,4})?",
@@ -76,6 +77,10 @@ class Folder:
     @property
     def notes(self) -> Path:
         return self.timed(".dltoolkit.json")
+
+    @property
+    def snapshot(self) -> Path:
+        return self.path / f"out_of_memory{self._infix}.snapshot.pickle"
 
     @property
     def _infix(self) -> str:

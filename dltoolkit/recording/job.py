@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -20,6 +20,9 @@ from dltoolkit.recording.recorder import Recorder
 from dltoolkit.recording.settings import Settings, say
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.steps.hooks import Hooks
+
+if TYPE_CHECKING:
+    from dltoolkit.recording.pytorch.out_of_memory import OutOfMemoryWatch
 
 SLOWER_RATIO = 1.25
 QUEUE_PATIENCE = 6  # `--stop` waits this many times `max_seconds` for a loader's queue to run dry.
@@ -50,6 +53,8 @@ class Job:
         self._own = own
         self._is_launcher = is_launcher
         self._stop_by: float | None = None
+        self._user_files = user_files
+        self._out_of_memory: OutOfMemoryWatch | None = None
 
     def begin(self) -> None:
         handler = signal.getsignal(signal.SIGTERM)
@@ -61,11 +66,14 @@ class Job:
         if not self._is_launcher:
             self.hooks.install()
             after_import("torch", lambda: _after_joining(self._state_rank))
+            after_import("torch", self._watch_memory)
 
     def end(self) -> None:
         if self.children.others and not self._is_rank and self.folder.has_ranks():
             self.recorder.retire()
         self.recorder.finish()
+        if self._out_of_memory:
+            self._out_of_memory.save(sys.exception(), self.folder.snapshot, self._user_files)
         self._release_sigterm()
 
     def summarize(self) -> None:
@@ -117,6 +125,11 @@ class Job:
         if not {"torch", "jax"} & sys.modules.keys():
             return "the script imported neither PyTorch nor JAX."
         return "no operator of PyTorch or JAX ran in the script's main thread."
+
+    def _watch_memory(self) -> None:
+        from dltoolkit.recording.pytorch.out_of_memory import OutOfMemoryWatch
+
+        self._out_of_memory = OutOfMemoryWatch()
 
     def _state_rank(self, rank: int, size: int) -> None:
         if size > 1 and (rank, size) != (self.folder.rank, self.folder.world_size):

@@ -55,7 +55,7 @@ def _sides(difference: Difference) -> Iterator[str]:
 
 
 def describe(side: Side) -> str:
-    pace = duration(side.mean_step_ns)
+    pace = "memory snapshot" if side.is_snapshot else duration(side.mean_step_ns)
     if len(side.steps_ns) > 1:
         pace = f"mean {pace} over {count(len(side.steps_ns), 'step')}"
     if side.pace_ns != side.mean_step_ns:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from dltoolkit.common.wording import duration, percent, printable, short_name
+from dltoolkit.common.wording import duration, percent, printable, short_name, size
 from dltoolkit.diagnosis.summary.model import Summary
-from dltoolkit.report import phrases
+from dltoolkit.report import phrases, snapshot
 
 # Everything that can start markup, a link or HTML. An underscore inside a word cannot.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[#>+=-]")
@@ -41,6 +41,10 @@ def render(summary: Summary) -> str:
         blocks += [f"## {summary.device_kind} use", table([*shares], [[*shares.values()]])]
     if classes := phrases.shown_work(summary):
         blocks.append(table(("What the computing is", "Share", "Time", "Pace"), classes))
+    for title, held in snapshot.tables(summary).items():
+        blocks.append(
+            table((title, "Size", "Share"), [(w, size(n), percent(s)) for w, s, n in held])
+        )
     for number, finding in enumerate(summary.findings, 1):
         facts = phrases.facts(finding, summary)
         lines = [f"- **{heading}:** {escape(text)}" for heading, text in facts.items()]

@@ -13,6 +13,7 @@ from dltoolkit.diagnosis.summary.model import (
     PeakMemory,
     Summary,
 )
+from dltoolkit.report import snapshot
 
 SHOWN_SHARE = 0.01
 SHOWN_WORK_SHARE = 0.05
@@ -20,6 +21,8 @@ UNKNOWN = "unknown"
 
 
 def heading(summary: Summary) -> list[str]:
+    if summary.snapshot and summary.basis == "memory":
+        return snapshot.heading(summary, summary.snapshot)
     parts = [summary.name]
     if summary.basis == "host":
         parts.append("CPU")
@@ -208,6 +211,7 @@ def _on_memory(peak: PeakMemory, ranks: int) -> str:
         where += f" of rank {peak.rank}"
     limit = {
         "recording": ", not counting tensors older than the recording",
+        "state": " or more, as the snapshot has no history",
         "xla": ", as XLA planned its largest program",
     }
     return f"Peak memory: {size(peak.bytes)} on {where}{limit.get(peak.basis, '')}."
@@ -216,8 +220,9 @@ def _on_memory(peak: PeakMemory, ranks: int) -> str:
 def footnotes(summary: Summary) -> list[str]:
     """The peak of memory, what is attributed, and what was not checked."""
     notes = on_savings(summary)
-    if peak := summary.peak_memory:
+    if (peak := summary.peak_memory) and summary.basis != "memory":
         notes.append(_on_memory(peak, summary.ranks))
+    notes += snapshot.notes(summary)
     if summary.attribution:
         notes.append(_on_attribution(summary, summary.attribution))
     return [*notes, summary.not_checked] if summary.not_checked else notes

@@ -1,11 +1,12 @@
 """What `Run.whatif` returns, and its text."""
 
+import math
 from dataclasses import dataclass
 
 from dltoolkit.common import terminal
 from dltoolkit.common.result import Result
-from dltoolkit.common.wording import count, duration, percent
-from dltoolkit.diagnosis.whatif.model import PredictedStep
+from dltoolkit.common.wording import count, duration, memory_name, percent, size
+from dltoolkit.diagnosis.whatif.model import BatchMemory, PredictedStep
 
 SHOWN_SHARE = 0.01
 NO_CHANGE_SHARE = 0.001
@@ -36,10 +37,43 @@ def _render(prediction: Prediction, width: int) -> str:
     )
     blocks = [wrap(" · ".join(heading)), "\n".join(changes), wrap(_outcome(prediction))]
     blocks += [_path(prediction), wrap(_method(prediction))]
+    if prediction.batch:
+        blocks += map(wrap, _memory(prediction, prediction.batch))
     return "\n\n".join(filter(None, blocks))
 
 
+def _memory(prediction: Prediction, batch: BatchMemory) -> list[str]:
+    if prediction.peak_bytes is None or batch.before_bytes is None:
+        return [f"No prediction of memory, as {batch.withheld}."]
+    peak, growing = prediction.peak_bytes, batch.growing_bytes or 0
+    sentence = (
+        f"Memory on {memory_name(batch.device or '')} would peak at about {size(peak)} instead of "
+        f"{size(batch.before_bytes)}. Of that, {size(growing)} grows with the batch and "
+        f"{size(peak - growing)} does not."
+    )
+    if batch.room_bytes is None:
+        why = f"The table has no memory for {batch.gpu}."
+        if not batch.gpu:
+            why = "The run does not say how much memory there is. Name a GPU with --gpu."
+        return [sentence, why]
+    capacity = batch.capacity_bytes or 0
+    fit = (
+        f"That {'fits' if prediction.fits else 'does not fit'} {batch.gpu or 'this GPU'}, where "
+        f"tensors can fill about {size(batch.room_bytes)}. "
+        f"It has {size(capacity)} ({capacity / 2**30:,.0f} GiB)."
+    )
+    if not batch.largest_factor or batch.largest_size == 0:
+        return [sentence, f"{fit} No batch is small enough."]
+    digits = 2 - math.floor(math.log10(batch.largest_factor))
+    factor = math.floor(batch.largest_factor * 10**digits) / 10**digits
+    samples = f", so {batch.largest_size:,} if that was {batch.size:,}" if batch.size else ""
+    most = f"The largest batch that fits is about {factor:,.10g} times the recorded one{samples}."
+    return [sentence, f"{fit} {most}"]
+
+
 def _outcome(prediction: Prediction) -> str:
+    if prediction.batch and not prediction.changes[1:]:
+        return ""
     before_ns, saving_ns = prediction.before_ns, prediction.saving_ns
     if before_ns is None or saving_ns is None:
         return f"No prediction, as {prediction.withheld}."

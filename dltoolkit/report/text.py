@@ -4,9 +4,9 @@ import re
 import textwrap
 
 from dltoolkit.common.places import place
-from dltoolkit.common.wording import duration, percent, printable, short_name
+from dltoolkit.common.wording import duration, percent, printable, short_name, size
 from dltoolkit.diagnosis.summary.model import Summary
-from dltoolkit.report import phrases
+from dltoolkit.report import phrases, snapshot
 
 BAR_CELLS = 20
 _TOGETHER = re.compile(r"`[^`]{1,50}`|\d (?:[mµn]?s|[kMG]B)\b")  # Not split over two lines.
@@ -47,6 +47,10 @@ def render(summary: Summary, width: int, colour: bool) -> str:
     if job := summary.job:
         parts = _bars(phrases.job_parts(job))
         blocks.append([*wrap(phrases.on_job(job)), *parts, *wrap(phrases.on_slowdown(job))])
+
+    for title, rows in snapshot.tables(summary).items():
+        lines = (f"  {_bar(s)} {percent(s):>5}  {size(n):>7}  {printable(w)}" for w, s, n in rows)
+        blocks.append([f"{title}:", *lines])
 
     for number, finding in enumerate(summary.findings, 1):
         title, saving = printable(f"{number}. {finding.title}"), phrases.saving(finding, summary)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dltoolkit.common.places import Source, place
 from dltoolkit.common.wording import short_name
-from dltoolkit.diagnosis.compare import comparability, noise
+from dltoolkit.diagnosis.compare import comparability, noise, snapshots
 from dltoolkit.diagnosis.compare.findings import finding_changes, timed_under_profiler
 from dltoolkit.diagnosis.compare.measure import Measured
 from dltoolkit.diagnosis.compare.model import (
@@ -30,6 +30,17 @@ BETWEEN = "work between steps"
 
 
 def compare(before: Measured, after: Measured) -> Difference:
+    if "memory" in (before.summary.basis, after.summary.basis):
+        held = _memory(before, after)
+        bare = _without_verdict(before, after, "")
+        lines = Places(before.held, after.held)
+        findings = finding_changes(before.summary, after.summary, lines, 0)
+        return replace(
+            bare,
+            verdict=snapshots.verdict(before, after, held),
+            memory=held,
+            findings=findings if before.summary.basis == after.summary.basis else [],
+        )
     try:
         before, after, recut = on_one_unit(before, after)
     except IncomparableError as error:

@@ -27,6 +27,8 @@ class Gate:
 def gate(difference: Difference, percent: float) -> Gate:
     """It passes only what is known to be within the limit."""
     before, after, change = difference.before, difference.after, difference.change_share
+    if before.is_snapshot or after.is_snapshot:
+        return Gate("cannot-tell", "The gate cannot tell, as a memory snapshot has no step time.")
     if change is None or difference.change_ns is None:
         return Gate("cannot-tell", f"The gate cannot tell. {difference.verdict}")
     if any(f.rule == "out-of-memory" and f.status == "new" for f in difference.findings):

@@ -1,6 +1,6 @@
 """What is read from each run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dltoolkit.common.places import source_of
 from dltoolkit.db.database import Row
@@ -107,6 +107,8 @@ def measure(catalog: Catalog, summary: Summary) -> Measured:
         pace_ns=summary.mean_step_ns,
         samples_ns=steps_ns,
     )
+    if summary.basis == "memory":
+        side = replace(side, steps_ns=[], samples_ns=[], is_snapshot=True)
     held = catalog.rows(_HELD) if peak else []
     return Measured(
         summary=summary,

@@ -22,6 +22,7 @@ class Side:
     peak_bytes: int | None  # Of the fullest device, or of the host if there is none.
     pace_ns: int  # What is compared: the pace without a profiler if both have one, else the mean.
     samples_ns: list[int]  # The step times that show its noise.
+    is_snapshot: bool = False  # It has memory alone, and its times are 0.
 
 
 @dataclass(frozen=True)

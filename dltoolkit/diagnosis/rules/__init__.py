@@ -14,6 +14,7 @@ from dltoolkit.diagnosis.findings import Finding, Outlook, Skipped
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.rules.base import MissingEvidenceError, Rule
 from dltoolkit.diagnosis.rules.shared.gains import replayed
+from dltoolkit.diagnosis.rules.shared.lowering import with_batch_limit
 from dltoolkit.diagnosis.rules.shared.overlap import told_once, without_moot
 from dltoolkit.diagnosis.system_profilers import suited_fix, suited_step
 from dltoolkit.store.catalog import Catalog
@@ -59,6 +60,7 @@ def apply(run: MeasuredRun) -> tuple[list[Finding], list[Skipped], Outlook | Non
     findings, outlook = replayed(
         run, proposed, partial(told_once, run, _rules(run.catalog.plugins))
     )
+    findings = [with_batch_limit(run, finding) for finding in findings]
     findings.sort(key=lambda f: (-(f.saving_ns or 0), -(f.saving_bytes or 0), f.rule))
     return findings, skipped, outlook
 

@@ -74,6 +74,8 @@ def _what(row: Row) -> str:
     amount = size(row["growth_bytes"])
     if row["kept_by"] == "graph":
         return f"This line keeps autograd's graph alive, and with it {amount} more in each step."
+    if not row["producer"] and row["source_file"] and not row["kept_by"]:
+        return f"{amount} that this line makes in each step is never freed."
     if not row["producer"]:
         return f"Each step allocates {amount} more than it frees."
     if _joins(row):

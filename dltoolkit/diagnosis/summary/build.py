@@ -13,6 +13,7 @@ from dltoolkit.diagnosis.summary.cautions import cautions
 from dltoolkit.diagnosis.summary.job import job, opening
 from dltoolkit.diagnosis.summary.memory import peak_memory
 from dltoolkit.diagnosis.summary.model import Attribution, Cost, Hotspot, Summary
+from dltoolkit.diagnosis.summary.snapshot import with_snapshot
 from dltoolkit.diagnosis.summary.unchecked import not_checked
 from dltoolkit.diagnosis.summary.utilization import modelled_share, utilization
 from dltoolkit.diagnosis.summary.verdict import verdict
@@ -53,7 +54,7 @@ def summarize(catalog: Catalog) -> Summary:
     window_ns = max(trace["span_ns"] or 0 for trace in run.traces)
     hotspots = catalog.rows(f"FROM hotspots ORDER BY per_step_ns DESC LIMIT {HOTSPOTS}")
     manifest = catalog.runs[0].manifest
-    return Summary(
+    summary = Summary(
         run_id=manifest.run_id,
         name=manifest.name,
         device=None if run.basis == "host" else steps["device"],
@@ -85,6 +86,7 @@ def summarize(catalog: Catalog) -> Summary:
         skipped=skipped,
         not_checked=not_checked(run, findings, skipped),
     )
+    return with_snapshot(run, summary)
 
 
 def _hotspot(catalog: Catalog, row: Row) -> Hotspot:

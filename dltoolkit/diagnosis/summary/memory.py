@@ -8,6 +8,7 @@ from dltoolkit.diagnosis.summary.model import PeakMemory
 _PEAK = """
 SELECT device, rank, total_bytes AS bytes, if(uncounted_bytes IS NULL, basis, 'census') AS basis
 FROM memory_peaks WHERE peak_bytes > 0 AND is_host = {} ORDER BY bytes DESC, rank, device LIMIT 1"""
+_AT_FAILURE = "SELECT max(allocated_bytes) FROM allocations WHERE kind = 'failure'"
 
 
 def peak_memory(run: MeasuredRun) -> PeakMemory | None:
@@ -15,7 +16,11 @@ def peak_memory(run: MeasuredRun) -> PeakMemory | None:
     if not run.catalog.scalar("SELECT count(*) FROM tensors WHERE live_at_peak"):
         return None
     peaks = run.catalog.rows(_PEAK.format(run.basis == "host"))
-    return PeakMemory(**peaks[0]) if peaks else None
+    if not peaks:
+        return None
+    # A job that failed after its recorded steps held more than they did.
+    held = run.catalog.scalar(_AT_FAILURE)
+    return None if held and held > peaks[0]["bytes"] else PeakMemory(**peaks[0])
 
 
 def failure(findings: list[Finding]) -> str:
@@ -40,6 +45,8 @@ def concern(findings: list[Finding]) -> str:
     for finding in findings:
         if finding.rule == "idle-tensor":
             return f"The peak of memory could be {size(finding.saving_bytes or 0)} lower."
+        if finding.rule == "memory-pressure":
+            return "The GPU's memory is nearly full."
         if finding.rule == "out-of-memory":
             return "An allocation failed for lack of memory."
     return ""

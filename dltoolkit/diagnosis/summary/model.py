@@ -55,6 +55,37 @@ class PeakMemory:
 
 
 @dataclass(frozen=True)
+class Holder:
+    """A part of the peak, which has a label or else a line."""
+
+    label: str
+    source: Source | None
+    bytes: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The fullest device of a memory snapshot. The last six fields are as in `memory_snapshots`."""
+
+    device: str
+    rank: int | None
+    devices: int
+    has_history: bool
+    steps: int
+    peak_bytes: int | None  # None without a history.
+    roles: list[Holder]
+    lines: list[Holder]
+    savings: list[Holder]  # As in the query `memory_savings`.
+    earlier_bytes: int
+    allocated_bytes: int
+    reserved_bytes: int
+    cached_bytes: int
+    stranded_bytes: int
+    largest_free_bytes: int
+
+
+@dataclass(frozen=True)
 class JobPart:
     part: str
     ns: int
@@ -122,3 +153,4 @@ class Summary:
     warnings: list[str]
     skipped: list[Skipped]
     not_checked: str | None  # Of those, what is most worth recording next.
+    snapshot: Snapshot | None = None  # For one that came alone, `basis` is `memory`.

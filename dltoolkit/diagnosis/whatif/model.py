@@ -15,6 +15,23 @@ class PathPart:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BatchMemory:
+    """What lies behind the peak at another batch size. Where it is `withheld`, nothing does."""
+
+    factor: float
+    withheld: str | None = None
+    device: str | None = None  # The fullest one.
+    gpu: str | None = None  # The model that was asked about, if another.
+    before_bytes: int | None = None
+    growing_bytes: int | None = None  # The part of the new peak that grows with the batch.
+    capacity_bytes: int | None = None
+    room_bytes: int | None = None  # The part of that which tensors can fill.
+    largest_factor: float | None = None  # The largest that fits; 0 if none does.
+    size: int | None = None  # The recorded batch, if it is the tensors' leading dimension.
+    largest_size: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class PredictedStep:
     name: str
     changes: list[str]
@@ -27,5 +44,8 @@ class PredictedStep:
     steps: int | None = None  # Those that were replayed; 0 in a recording without steps.
     steady_steps: int | None = None
     withheld: str | None = None
+    peak_bytes: int | None = None  # These three with `scale_batch`.
+    fits: bool | None = None  # None if the capacity is unknown.
+    batch: BatchMemory | None = None
     critical_path: list[PathPart] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -9,6 +9,7 @@ from dltoolkit.analyses.replay.sample import WithheldError
 from dltoolkit.common import causes
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.summary.cautions import inherited_work
+from dltoolkit.diagnosis.whatif import batch
 from dltoolkit.diagnosis.whatif.model import PathPart, PredictedStep
 from dltoolkit.diagnosis.whatif.request import Request, translate
 from dltoolkit.store.catalog import Catalog
@@ -19,6 +20,21 @@ _LABELS = {("host", "launch"): "issuing work", ("host", "input"): "input loading
 
 def predict(catalog: Catalog, request: Request) -> PredictedStep:
     """`catalog` holds one run."""
+    if request.scale_batch is None:
+        return _timed(catalog, request)
+    factor = batch.checked(request.scale_batch)
+    if translate(catalog, replace(request, gpu=None))[0]:
+        step = _timed(catalog, request)
+        caution = "The times are for the recorded batch, and the memory is for the new batch alone."
+        step = replace(step, warnings=[*step.warnings, caution])
+    else:
+        name = catalog.runs[0].manifest.name
+        step = PredictedStep(name=name, changes=[], warnings=catalog.warnings())
+    step = replace(step, changes=[f"{factor:g} times the batch", *step.changes])
+    return batch.with_batch(catalog, step, factor, request.gpu)
+
+
+def _timed(catalog: Catalog, request: Request) -> PredictedStep:
     wishes, cautions = translate(catalog, request)
     run = catalog.runs[0]
     asked = PredictedStep(name=run.manifest.name, changes=list(wishes), warnings=catalog.warnings())

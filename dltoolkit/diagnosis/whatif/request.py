@@ -40,6 +40,7 @@ class Request:
     network: float | None
     gpu: str | None
     fix: Sequence[str]
+    scale_batch: float | None = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dltoolkit.ingest.dialects.base import Dialect
 from dltoolkit.ingest.dialects.pytorch import PYTORCH
 from dltoolkit.ingest.dialects.rocprof import ROCPROF
+from dltoolkit.ingest.dialects.snapshot import SNAPSHOT
 from dltoolkit.ingest.dialects.system import NSIGHT, ROCPROFV3
 from dltoolkit.ingest.dialects.xla import XLA
 from dltoolkit.ingest.stage import Stage
@@ -13,7 +14,7 @@ _UNKNOWN = Dialect(
     fields=lambda _: "SELECT *, 'other' AS kind FROM raw_slices",
     labels=lambda _: "SELECT label_id FROM names",
 )
-DIALECTS = (NSIGHT, ROCPROFV3, XLA, PYTORCH, ROCPROF, _UNKNOWN)
+DIALECTS = (SNAPSHOT, NSIGHT, ROCPROFV3, XLA, PYTORCH, ROCPROF, _UNKNOWN)
 
 
 def choose(stage: Stage) -> Dialect:

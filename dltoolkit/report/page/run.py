@@ -8,16 +8,20 @@ from dltoolkit.report.page.document import render
 from dltoolkit.report.page.sections import SECTIONS
 from dltoolkit.report.page.view import NothingToShowError, View
 
+_OF_MEMORY = ("summary", "memory", "limits")  # A snapshot has no times.
+
 
 def run_page(view: View) -> str:
     shown, missing = {}, {}
-    for name, section in SECTIONS.items():
+    is_timed = view.report.basis != "memory"
+    sections = {n: s for n, s in SECTIONS.items() if is_timed or n in _OF_MEMORY}
+    for name, section in sections.items():
         try:
             shown[name] = section.build(view)
         except NothingToShowError as nothing:
             missing[name] = _told(view, nothing)
     return render(
-        "run.html", view=view, report=view.report, sections=SECTIONS, shown=shown, missing=missing
+        "run.html", view=view, report=view.report, sections=sections, shown=shown, missing=missing
     )
 
 

@@ -2,6 +2,8 @@
 
 from dltoolkit.store.schema.columns import ATTRIBUTION, RANK, Columns, Table
 
+WEIGHT_COPY = "autocast of a weight"  # A `producer`, in a snapshot.
+
 _DEVICE: Columns = RANK | {
     "device": ("VARCHAR", "Such as `cpu`, `cuda:0` or `tpu:3`. An XLA plan has the first.")
 }
@@ -15,11 +17,12 @@ TABLES = {
             "origin": (
                 "VARCHAR",
                 "How it is known: an `allocation` event, the `census` that `dltoolkit record` "
-                "takes of older tensors, the `dataflow` graph alone, or the plan of an `xla` "
+                "takes of older tensors, a block of a `snapshot` that is older than its history, "
+                "the `dataflow` graph alone, or the plan of an `xla` "
                 "program. One row of each device stands for all other `earlier` allocations "
                 "alive at the peak, and one of each XLA program for the `gaps` in its plan.",
             ),
-            "bytes": ("BIGINT", "Size, as the allocator rounded it."),
+            "bytes": ("BIGINT", "Size, as the allocator rounded it; in a snapshot, as requested."),
             "shape": ("BIGINT[]", "Shape when it was made; NULL if unknown."),
             "dtype": ("VARCHAR", "As NumPy names it, such as `float32`; NULL if unknown."),
             "role": (
@@ -63,7 +66,11 @@ TABLES = {
         | {
             "sequence": ("BIGINT", "Rises in order of time. An allocation's is its `tensor_id`."),
             "ts_ns": ("BIGINT", "When it happened, on the host."),
-            "kind": ("VARCHAR", "`allocation`, `free`, or a `failure` for lack of memory."),
+            "kind": (
+                "VARCHAR",
+                "`allocation`, `free`, or a `failure` for lack of memory. A `total` of 0 bytes "
+                "gives a snapshot's totals at its start, and when the reserved memory changes.",
+            ),
             "bytes": ("BIGINT", "Size of the block or the request; NULL if unknown."),
             "tensor_id": ("BIGINT", "Its row of `tensors`; NULL if it has none."),
             "allocated_bytes": ("BIGINT", "The allocator's total after it; NULL if unrecorded."),
@@ -71,5 +78,29 @@ TABLES = {
             "top_op": ("VARCHAR", "Outermost operator around it; NULL if none."),
         }
         | ATTRIBUTION,
+    ),
+    "memory_snapshots": Table(
+        "a device at the moment when a memory snapshot was taken",
+        _DEVICE
+        | {
+            "events": ("BIGINT", "Allocations and frees in its history."),
+            "earlier_bytes": ("BIGINT", "In use when the history began."),
+            "allocated_bytes": ("BIGINT", "In use, as requested."),
+            "rounding_bytes": ("BIGINT", "What the blocks in use have beyond that."),
+            "cached_bytes": ("BIGINT", "In segments that are wholly free, and can be released."),
+            "stranded_bytes": ("BIGINT", "Free, in segments that are partly in use."),
+            "reserved_bytes": ("BIGINT", "Taken from the device: the sum of those four."),
+            "largest_free_bytes": ("BIGINT", "The largest free block."),
+            "parameter_bytes": ("BIGINT", "Known to be parameters; NULL if none is."),
+            "gradient_bytes": ("BIGINT", "Known to be gradients, likewise."),
+            "optimizer_bytes": ("BIGINT", "Known to be the optimizer's state, likewise."),
+            "expandable": ("BOOLEAN", "Segments can grow, and give back their free pages."),
+            "device_free_bytes": ("BIGINT", "Free on the device at the last failure, if any."),
+            "capacity_bytes": ("BIGINT", "The most that the process may use; NULL if unstated."),
+            "has_tensors": (
+                "BOOLEAN",
+                "The device's rows of `tensors` are the snapshot's, as the trace has none.",
+            ),
+        },
     ),
 }

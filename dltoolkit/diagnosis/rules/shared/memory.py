@@ -8,7 +8,9 @@ from dltoolkit.diagnosis.rules.base import MissingEvidenceError
 from dltoolkit.store.catalog import Catalog
 
 _EVIDENCE = """
-SELECT count(*) FILTER (kind = 'failure') AS failed, count(*) AS events FROM allocations"""
+SELECT count(*) FILTER (kind = 'failure') AS failed, count(*) AS events,
+    count(*) FILTER (device ^@ 'cuda') AS on_gpu
+FROM allocations"""
 
 
 def allocator_events(catalog: Catalog) -> Row:

@@ -81,7 +81,10 @@ def build(view: View) -> Content:
         Column("place", "Line", "place"),
     ]
     select = _AT_PEAK.format(chosen=chosen, whole=literal(peak["peak_bytes"]))
-    table = view.table("Alive at the peak", columns, select)
+    is_state = peak["basis"] == "state"
+    if is_state:
+        select, samples = select.replace(_EARLIER, "not recorded"), []
+    table = view.table("In use" if is_state else "Alive at the peak", columns, select)
     starts = _step_starts(view, peak, samples)
     return {
         "peak": peak,

@@ -4,7 +4,7 @@ from dltoolkit.common.places import place
 from dltoolkit.common.wording import percent
 from dltoolkit.diagnosis import rules
 from dltoolkit.diagnosis.summary.model import Cost
-from dltoolkit.report import phrases
+from dltoolkit.report import phrases, snapshot
 from dltoolkit.report.page import causes, palette
 from dltoolkit.report.page.chart import Chart, time_unit
 from dltoolkit.report.page.view import Content, View
@@ -29,6 +29,8 @@ def build(view: View) -> Content:
         "work": phrases.shown_work(report),
         "job_parts": phrases.job_parts(report.job) if report.job else [],
         "utilizations": phrases.utilizations(report),
+        "held": snapshot.tables(report),
+        "on_snapshot": snapshot.notes(report),
         "together": phrases.together(report),
         "on_savings": phrases.on_savings(report),
         "hotspots": [(spot, phrases.spot_place(spot)) for spot in report.hotspots],
