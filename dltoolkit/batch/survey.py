@@ -19,7 +19,8 @@ HEAD_BYTES = 1 << 16
 
 _PACKING = f"({PACKED_ENDING})?$"
 _TRACE_NAME = re.compile(
-    rf"(?i)(\.pftrace|\.perfetto-trace|\.xplane\.pb|(trace|rank[-_]?\d+)(?![a-z]).*\.json){_PACKING}"
+    r"(?i)(\.pftrace|\.perfetto-trace|\.xplane\.pb|\.nsys-rep|_results\.db"
+    rf"|(trace|rank[-_]?\d+)(?![a-z]).*\.json){_PACKING}"
 )
 _JSON_NAME = re.compile(rf"(?i)\.json{_PACKING}")
 _JSON_START = re.compile(rb'\s*([\[{"]|-?\d|true|false|null)')

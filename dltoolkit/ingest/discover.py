@@ -26,7 +26,7 @@ SAMPLE_BYTES = 1 << 16
 TWIN_SECONDS = 60
 MAX_REPORT_BYTES = 1 << 20  # Of longer JSON, only the reader can say that it is no trace.
 
-_TRACE_NAME = re.compile(r"trace|\.xplane\.pb", re.IGNORECASE)
+_TRACE_NAME = re.compile(r"trace|\.xplane\.pb|\.nsys-rep|_results\.db", re.IGNORECASE)
 _DOCUMENT = re.compile(r"(?i)\.(html?|md|txt|csv|tsv|parquet|svg|png|pdf)$")
 _EXTENSIONS = re.compile(
     r"(\.(pt|trace|json|xplane|pb|pftrace|tar|tgz|sqlite|nsys-rep|csv|db|pickle|pkl)"

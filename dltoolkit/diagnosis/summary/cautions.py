@@ -103,7 +103,8 @@ def _unrecorded(run: MeasuredRun) -> Iterator[str]:
     if run.basis == "host" and run.catalog.scalar("SELECT count(*) FROM devices"):
         yield (
             "The machine has an accelerator, but the trace has no work on it. If the job uses it, "
-            "record again with its activity switched on (ProfilerActivity.CUDA)."
+            "record again with its activity switched on"
+            + ("." if run.system_profiler else " (ProfilerActivity.CUDA).")
         )
 
 

@@ -4,7 +4,6 @@ These profilers watch a process from outside. Both record the work of the GPUs, 
 runtime, and the ranges that the program marks, and neither knows a framework.
 """
 
-import shutil
 from pathlib import Path
 
 from dltoolkit.ingest.source import PLAIN_BYTES, Source
@@ -18,5 +17,5 @@ def plain_file(source: Source, stage: Stage, starts: tuple[bytes, ...]) -> Path:
             return source.path.absolute()
     copy = stage.scratch_file(".plain")
     with copy.open("wb") as file:
-        shutil.copyfileobj(source, file, PLAIN_BYTES)  # type: ignore[misc]
+        file.writelines(iter(lambda: source.read(PLAIN_BYTES), b""))
     return copy

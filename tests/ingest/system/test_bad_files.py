@@ -73,6 +73,13 @@ def test_a_store_has_no_secret_and_is_relinked_without_the_file(tmp_path, write)
     assert not [path for path in store.rglob("*.json") if files.SECRET in path.read_text()]
 
 
+def test_an_empty_report_beside_a_whole_one_is_mentioned(tmp_path):
+    export(tmp_path)
+    (tmp_path / "rank1.nsys-rep").touch()
+    with dltoolkit.open(tmp_path) as run:
+        assert "rank1.nsys-rep: is empty" in run.warnings[0]
+
+
 def damaged(content, rng):
     content = bytearray(content)
     for _ in range(rng.choice([1, 3, 20])):

@@ -57,7 +57,8 @@ def _behind_launches(
     bound = (f.remedy for f in kept if f.rule == "launch-bound" and isinstance(f, Remedied))
     if not (launches := next(bound, ())):
         return []
-    first_ns, told, hidden = replay.gain(*launches).ns, {f.rule for f in kept}, []
+    first_ns, told = replay.gain(*launches).ns, {f.rule for f in kept}
+    hidden: list[Finding] = []
     for finding in findings:
         if finding.rule in told or not isinstance(finding, Remedied):
             continue
