@@ -93,7 +93,7 @@ def at_pace(
         replace(
             f, saving_ns=scaled(f.saving_ns, replayed_ns if f.saving_kind == "replay" else mean_ns)
         )
-        if "job_ns" not in f.evidence
+        if not f.evidence.keys() & {"job_ns", "pace_ns"}
         else f
         for f in findings
     ]

@@ -65,5 +65,6 @@ class Account(msgspec.Struct):
     loops: list[InnerLoop] = []
     samples: list[Sample] = []  # Of the timed steps and those without a profiler.
     switches: list[Switch] = []
+    cores: Count = 0  # That the process may use.
     driver: Place | None = None  # The user's call of a library that holds the loop of steps.
     modules: dict[str, Place] = {}  # Under such a library, the line that built each, by its path.

@@ -13,6 +13,7 @@ from dltoolkit.common.plugins import PluginError, Plugins
 from dltoolkit.diagnosis.findings import Finding, Outlook, Skipped
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.rules.base import MissingEvidenceError, Rule
+from dltoolkit.diagnosis.rules.shared.explained import without_explained
 from dltoolkit.diagnosis.rules.shared.gains import replayed
 from dltoolkit.diagnosis.rules.shared.lowering import with_batch_limit
 from dltoolkit.diagnosis.rules.shared.overlap import told_once, without_moot
@@ -69,7 +70,8 @@ def propose(run: MeasuredRun) -> tuple[list[Finding], list[Skipped]]:
     """Every rule's findings with its own estimates, and the rules that lacked evidence."""
     said = run.catalog.each(partial(_judge, run), _rules(run.catalog.plugins).values())
     findings = [finding for found in said if isinstance(found, list) for finding in found]
-    return without_moot(findings), [rule for rule in said if isinstance(rule, Skipped)]
+    findings = without_moot(without_explained(findings))
+    return findings, [rule for rule in said if isinstance(rule, Skipped)]
 
 
 def _judge(run: MeasuredRun, rule: Rule) -> list[Finding] | Skipped:

@@ -3,8 +3,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dltoolkit.analyses.replay.changes import Network
+from dltoolkit.common.places import Source
 from dltoolkit.common.wording import count, duration, short_name
 from dltoolkit.db.database import literal
+from dltoolkit.diagnosis.account import account
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source, totals
 from dltoolkit.diagnosis.rules.base import MIN_SHARE, needs_device, rule, with_remedy
@@ -27,6 +29,15 @@ _MATCHED = """least(avg(least_ns), (
 _KIND = """
 SELECT name, bool_and(on_host) AS on_host FROM steady(comm_calls)
 WHERE rank IS NOT DISTINCT FROM {} GROUP BY name ORDER BY sum(dur_ns) DESC, name LIMIT 1"""
+# DDP scales each gradient into its bucket in just those backward passes that it all-reduces.
+_PASSES = """
+SELECT count(*) FILTER (name = 'DistributedDataParallel.forward') AS forwards,
+    count(*) FILTER (name = 'torch::autograd::AccumulateGrad') AS gradients,
+    count(*) FILTER (name = 'torch::distributed::reducer::mul_out') AS reduced,
+    count(*) FILTER (name ^@ 'Optimizer.step#') AS updates,
+    sum(dur_ns) FILTER (name IN ('torch::distributed::reducer::mul_out',
+        'torch.distributed.ddp.reducer::copy_bucket_to_grad')) AS copying_ns
+FROM events"""
 MIN_HOST_SHARE = 0.15  # In the best step: gloo's threads also wait for cores that are busy.
 MANY_COLLECTIVES = 100
 
@@ -90,6 +101,9 @@ def exposed_communication(run: MeasuredRun) -> Iterator[Finding]:
         evidence=least,
         query=query,
     )
+    if accumulating := _accumulating(run, finding):
+        yield accumulating
+        return
     if sees_few_ranks(run):
         finding = replace(
             finding,
@@ -104,6 +118,33 @@ def exposed_communication(run: MeasuredRun) -> Iterator[Finding]:
         waiting = "Some of that may be waiting for a rank whose trace is not here."
         finding = replace(finding, detail=f"{detail} {waiting}")
     yield with_remedy(finding, Network(math.inf))
+
+
+def _accumulating(run: MeasuredRun, finding: Finding) -> Finding | None:
+    """The finding, if DDP all-reduces the gradients of several batches for one update."""
+    row = run.catalog.rows(_PASSES)[0]
+    if not (row["updates"] and row["gradients"]) or row["reduced"] < 0.9 * row["gradients"]:
+        return None
+    passes = row["forwards"] / row["updates"]
+    lines = account(run)
+    backward = [call for _, call in lines.calls(r"\.backward$")] if lines else []
+    if lines and backward:  # A model may be called several times for one backward pass.
+        passes = min(passes, sum(lines.per_step(call.count) for call in backward))
+    if passes < 2 or (sees_few_ranks(run) and not backward):
+        return None
+    copying_ns = 0 if run.basis == "device" else row["copying_ns"] / row["updates"]
+    calls = [chain[-1] for chain, _ in lines.calls(r"\.backward$")] if lines else []
+    return replace(
+        finding,
+        title="Gradients are all-reduced after every accumulated batch",
+        detail=f"{finding.detail} DDP does that {passes:.0f} times for each update, where once "
+        "would give the same result.",
+        fix="Run the forward and backward pass of all batches but the last inside "
+        "`with model.no_sync():`.",
+        source=Source(*calls[0], exact=True) if calls else finding.source,
+        saving_ns=round(((finding.saving_ns or 0) + copying_ns) * (1 - 1 / passes)),
+        saving_kind="model",
+    )
 
 
 def _fix(run: MeasuredRun, rank: int | None, calls: float, phase: str) -> str:

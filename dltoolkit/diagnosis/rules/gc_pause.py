@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator
 
 from dltoolkit.analyses.replay.changes import Without
@@ -5,6 +6,8 @@ from dltoolkit.common.wording import duration
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
 from dltoolkit.diagnosis.rules.base import MIN_SHARE, MissingEvidenceError, rule, with_remedy
+
+_COLLECT = re.compile(r"(?<![\w.])(gc\.collect|collect|(\w+\.)*(release|free)_memory)\(")
 
 
 @rule("gc-pause", "garbage collection", causes=("gc",))
@@ -35,15 +38,19 @@ def gc_pause(run: MeasuredRun) -> Iterator[Finding]:
     if not saving or saving.share < MIN_SHARE:
         return
     sites = run.sites(saving.rank, "gc")
-    explicit = any("collect" in (site["name"] or "") for site in sites)
+    source = main_source(sites)
+    call = _COLLECT.search((run.code_at(source) or "").partition("#")[0])
+    fix = "Call gc.freeze() after setting up the model and the data, before the loop."
+    if call:
+        fix = f"Delete this {call[0]}) call. Unused tensors are freed without it."
+    elif any("collect" in (site["name"] or "") for site in sites):
+        fix = "Remove gc.collect() from the loop, or call it only every few hundred steps."
     finding = saving.finding(
         "bound",
         title="Garbage collection stops the loop",
         detail=f"Pauses of up to {duration(max(site['longest_ns'] for site in sites))} hit "
         f"{saving.evidence['steps_hit']} of {saving.evidence['steps']} steps.",
-        fix="Remove gc.collect() from the loop, or call it only every few hundred steps."
-        if explicit
-        else "Call gc.freeze() after setting up the model and the data, before the loop.",
-        source=main_source(sites),
+        fix=fix,
+        source=source,
     )
     yield with_remedy(finding, Without("gc"))

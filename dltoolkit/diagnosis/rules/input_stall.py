@@ -1,12 +1,14 @@
 from collections.abc import Iterator
 
 from dltoolkit.analyses.replay.changes import Without
-from dltoolkit.common.places import Source, place
-from dltoolkit.common.wording import duration, percent
+from dltoolkit.common.places import Source
+from dltoolkit.common.wording import duration
+from dltoolkit.diagnosis.account import account
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
-from dltoolkit.diagnosis.pace import clocked, feeding_workers
+from dltoolkit.diagnosis.pace import clocked
 from dltoolkit.diagnosis.rules.base import MIN_SHARE, MissingEvidenceError, rule, with_remedy
+from dltoolkit.diagnosis.rules.shared import loading
 
 # Without a device, workers take their cores from the operators, and the profiler inflates even
 # a loader that only indexes a tensor.
@@ -34,7 +36,8 @@ def input_stall(run: MeasuredRun) -> Iterator[Finding]:
 
     Fix: load in worker processes (`num_workers`, at most the cores that the job has), keep them
     between epochs, and pin the batches. If that is not enough, make each sample cheaper: prepare
-    it once and save it, or copy the data to the node's own disk.
+    it once and save it, or copy the data to the node's own disk. A recording tells which of these
+    fits: it offers workers only if they have free cores, or would mostly wait for the disk.
 
     Saving: what a step gains if the host spends no time in the loader. To get all of it, the
     workers need free cores.
@@ -70,8 +73,8 @@ def input_stall(run: MeasuredRun) -> Iterator[Finding]:
     elif has_workers:
         title = "The loader's workers cannot keep up"
         detail += " As long as they set the pace, any other fix only lengthens this wait."
-        detail += _workers_line(run)
-        fix = (
+        detail += loading.workers_line(run)
+        fix = loading.for_workers(run) or (
             "Raise num_workers up to the job's cores and set persistent_workers=True, or make "
             "each sample cheaper: prepare it once, and read it from the node's own disk."
         )
@@ -81,26 +84,16 @@ def input_stall(run: MeasuredRun) -> Iterator[Finding]:
     else:
         title = "The step waits for its batch"
         fix = "Prepare batches in background processes, or more of them, while this one is used."
-    finding = saving.finding(
-        "bound",
-        title=title,
-        detail=detail,
-        fix=fix,
-        source=main_source(run.sites(saving.rank, "input")),
-    )
+    source = main_source(run.sites(saving.rank, "input"))
+    if lines := account(run):
+        if advice := loading.anew(lines):
+            # Dropping the last iterator, with its list of indices, takes time too.
+            times = lines.times("input", "python", "gc")
+            ns = sum(part for chain, part in times.items() if advice[0] in chain)
+            title = "The loader is started anew in every step"
+            yield lines.finding("bound", title, detail, advice[1], advice[0], ns)
+            return
+        if has_workers is False and (advice := loading.for_main_thread(lines, pinned)):
+            fix, source = advice[1], Source(*advice[0], exact=True)
+    finding = saving.finding("bound", title, detail, fix, source)
     yield with_remedy(finding, Without("input"), min_share=least)
-
-
-def _workers_line(run: MeasuredRun) -> str:
-    """A sentence on where the workers spend their time, if a recording sampled them."""
-    sampled = (workers for rank in clocked(run) for workers in feeding_workers(rank))
-    workers = max((each for each in sampled if each.lines), key=lambda each: each.ns, default=None)
-    if not workers:
-        return ""
-    line, ns = workers.lines[0]
-    source = Source(*line, exact=True)
-    code = f": `{text}`" if (text := run.code_at(source)) else ""
-    return (
-        f" A worker needs {duration(workers.ns // workers.batches)} for a batch, "
-        f"{percent(min(ns / workers.ns, 1))} of it at {place(source)}{code}."
-    )

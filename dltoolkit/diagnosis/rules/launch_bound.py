@@ -1,12 +1,14 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dltoolkit.analyses.replay.changes import Without
 from dltoolkit.common.wording import count, duration, listing, percent, short_name
 from dltoolkit.db.database import Row
+from dltoolkit.diagnosis.account import Lines, account
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, Saving, main_source, totals
 from dltoolkit.diagnosis.rules.base import needs_device, rule, with_remedy
-from dltoolkit.diagnosis.rules.shared import launching
+from dltoolkit.diagnosis.rules.shared import eager, launching, loops
 
 # Every eager program loses some time to launches, and the profiler's share is only an estimate.
 MIN_SHARE = 0.15
@@ -26,11 +28,13 @@ LEFT JOIN (SELECT rank, sum(idle_ns)::BIGINT AS idle_ns FROM blocking_costs GROU
   ON s.rank IS NOT DISTINCT FROM b.rank
 WHERE cause = 'launch'""".strip()
 
-_PROGRAMS = """
-SELECT count(*) / (SELECT sum(steps) FROM rank_pace) FROM (
-    SELECT DISTINCT trace_id, event_id FROM steady(host_spans) WHERE name ^@ 'PjitFunction(')"""
 _WRAPPERS = ("Torch-Compiled", "TorchDynamo", "## Call Compiled", "CompiledFunction")
 _INDEXING = ("aten::select", "aten::item", "aten::unbind")
+
+_NO_LOOP = (
+    "No loop of yours makes most of these calls, so give each more work: a larger batch, or "
+    "several problems at once. No saving is claimed."
+)
 
 _COMPILED = """SELECT sum(compiled_ns) / sum(total_ns) AS compiled,
     sum(replayed_ns) / sum(total_ns) AS replayed FROM compiled_share WHERE total_ns > 0"""
@@ -45,18 +49,24 @@ def launch_bound(run: MeasuredRun) -> Iterator[Finding]:
 
     Fix: do more in each operator. Replace Python loops by whole-tensor expressions, enlarge the
     batch, or compile the step (`torch.compile`, `jax.jit`). On a GPU, `mode="reduce-overhead"`
-    also replays the launches as one graph.
+    also replays the launches as one graph. A recording names the loop, and tells whether its turns
+    depend on each other. In JAX it names the function that runs outside `jit`.
 
     Saving: what a step gains if issuing the work takes a twentieth of the time. With a device,
     that is the host's stretches of under a millisecond in operators and Python; the kernels stay.
     Without one, it is the operators of under 30 µs (more on a slow machine) and the Python between
-    them. It is reported from 15% of the step without the profiler.
+    them. It is reported from 15% of the step without the profiler. For a loop of yours, it is that
+    loop's Python and tiny operators less one turn's. On a CPU no saving is claimed where a
+    recording shows neither such a loop nor tiny batches, since compiling often gains nothing there.
 
     When it is wrong: recording slows the host, most of all with stacks, shapes and memory. If the
     report warns of that, record again without them. Under a profiler XLA launches each kernel
     by itself, so no saving is claimed for the gaps inside JAX's programs on a GPU.
     """
-    on_device = needs_device(run)
+    on_device, lines = needs_device(run), account(run)
+    if lines and (explained := _explained(lines)):
+        yield explained
+        return
     if all(run.share(rank, run.cost(rank, "launch")) < MIN_SHARE / 2 for rank in run.paces):
         return
     if not (saving := run.saving(_GAPS.format(most=1 if on_device else MOST_OVERHEAD))):
@@ -66,6 +76,9 @@ def launch_bound(run: MeasuredRun) -> Iterator[Finding]:
     if saving.ns < MIN_SHARE * unprofiled_ns:
         return
     sites, pace = run.sites(saving.rank, "launch"), run.paces[saving.rank]
+    updating = totals(sites, "phase").get("optimizer", 0) / max(worst["gaps_ns"], 1)
+    if not on_device and saving.ns * (1 - updating) < MIN_SHARE * unprofiled_ns:
+        return  # The optimizer's part is for `unfused-optimizer`.
     longest_ns = max(site["longest_ns"] for site in sites)
     if longest_ns * 2 > worst["gaps_ns"] * pace["lanes"]:  # One slow call is no pattern.
         return
@@ -101,17 +114,34 @@ def launch_bound(run: MeasuredRun) -> Iterator[Finding]:
             fix += f" A graph cannot wait for a value, so {short_name(reads[0])} must go first."
     if ops:
         detail += f" Most of all: {listing([short_name(op) for op in ops[:3]])}."
-    if not run.is_xla and totals(sites, "phase").get("optimizer", 0) * 3 >= worst["gaps_ns"]:
+    if not run.is_xla and updating * 3 >= 1:
         fix = f"Create the optimizer with fused=True or foreach=True. Then: {fix}"
     finding = saving.finding("bound", title, detail, fix, main_source(sites))
-    yield with_remedy(finding, Without("launch"), min_share=MIN_SHARE)
+    if lines and (small := loops.of_small_batches(lines)):
+        yield small
+    elif lines and lines.facts.steps and not on_device:
+        yield replace(finding, fix=_NO_LOOP, saving_ns=None, saving_kind=None)
+    else:
+        yield with_remedy(finding, Without("launch"), min_share=MIN_SHARE)
+
+
+def _explained(lines: Lines) -> Finding | None:
+    """What a recording can tell: the loop that makes the small pieces, or the missing `jit`."""
+    if lines.run.is_xla:
+        found = [loops.of_programs(lines), eager.outside_jit(lines), loops.of_tiny_steps(lines)]
+    else:
+        tiny = launching.tiny_operators(lines.run.sites(lines.rank, "launch"))
+        has_tiny = tiny >= (MIN_LAUNCHES if lines.run.basis == "device" else launching.MIN_TINY_OPS)
+        found = [loops.of_operators(lines) if has_tiny else None]
+    least_ns = max(MIN_SHARE * lines.step_ns, 0.8 * max((f and f.saving_ns) or 0 for f in found))
+    return next((f for f in found if f and (f.saving_ns or 0) >= least_ns), None)
 
 
 def _may_be_buffered(run: MeasuredRun) -> bool:
     """Whether JAX's programs are long enough for XLA to launch each as a command buffer."""
     if run.framework != "jax" or run.device_kind != "GPU" or run.system_profiler:
         return False
-    programs = run.catalog.scalar(_PROGRAMS)
+    programs = eager.programs_per_step(run)
     return not programs or launching.launches(run)["launches_per_step"] >= BUFFER_KERNELS * programs
 
 

@@ -1,14 +1,17 @@
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dltoolkit.analyses.replay.changes import Without
 from dltoolkit.common.places import Source, source_of
 from dltoolkit.common.wording import count, duration
 from dltoolkit.db.database import Row
+from dltoolkit.diagnosis.account import Lines, account, name_of
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
 from dltoolkit.diagnosis.rules.base import MIN_SHARE, rule, with_remedy
 from dltoolkit.diagnosis.rules.shared.compiling import compiled_functions, compiles_recur
+from dltoolkit.store.account import Change, Place
 
 _RECURRING = """
 SELECT b.rank, per_step_ns AS saving_ns, b.steps_hit, steps,
@@ -35,6 +38,9 @@ _JAX_FIXES = {
     r"jitted anew": "Call jax.jit once, outside the loop, and reuse the function that it returns.",
 }
 
+_MAKERS = r"^(jax\.(jit|pmap|make_jit)|equinox\.filter_jit|flax\.jit|torch\.compile)$"
+_COMPILED = r"^jitted$|^equinox\.|^flax\..*[jJ]it|^torch\..*(compile_wrapper|OptimizedModule|_fn$)"
+
 
 @rule("recompile", "compiling", causes=("compile",))
 def recompile(run: MeasuredRun) -> Iterator[Finding]:
@@ -53,7 +59,8 @@ def recompile(run: MeasuredRun) -> Iterator[Finding]:
     into its versions.
 
     When it is wrong: a fixed set of shapes stops compiling once each has been seen, so record
-    later in the run. The source is the compiled function, not the line that changes the value.
+    later in the run. A recording names the call whose argument changes, or the line that makes a
+    new function. Otherwise the source is the compiled function.
     JAX records no reason: it is inferred by comparing the last two programs.
     """
     if not compiles_recur(run):
@@ -73,6 +80,8 @@ def recompile(run: MeasuredRun) -> Iterator[Finding]:
             fix=_fix(run, row),
             source=_source(row) or main_source(run.sites(saving.rank, "compile")),
         )
+        if (lines := account(run)) and (cause := _at_call(lines, row["reason"] or "")):
+            finding = replace(finding, source=Source(*cause[0], exact=True), fix=cause[1])
         yield with_remedy(finding, Without("compile"))
     elif any(row["gave_up"] for row in compiled_functions(run)):
         row = run.catalog.rows(_GAVE_UP)[0]
@@ -87,6 +96,45 @@ def recompile(run: MeasuredRun) -> Iterator[Finding]:
             evidence=row,
             query=_GAVE_UP,
         )
+
+
+def _at_call(lines: Lines, reason: str) -> tuple[Place, str] | None:
+    """The line that causes it, and the fix, if the recording saw what differs between steps."""
+    compiling = {s.lines[-1] for s in lines.facts.samples if s.lines and s.activity == "compile"}
+    for chain, call in lines.calls(_MAKERS):
+        return chain[-1], (
+            f"Call {name_of(call.spelling) or call.name} once, before the loop, and reuse the "
+            "function that it returns. Pass it what changes as an argument."
+        )
+    order: tuple[Change, ...] = ("function", "value")
+    if re.search(r"changed from|size mismatch|\.size\(\)", reason):
+        order = ("shape",)
+    calls = sorted(lines.calls(_COMPILED), key=lambda found: found[0][-1] not in compiling)
+    for how in order:
+        for chain, call in calls:
+            names = [name_of(text) for text, change in call.changing if change == how]
+            if names and (chain[-1] in compiling or not compiling):
+                return chain[-1], _for_argument(lines.run, how, names[0], call.name)
+    return None
+
+
+def _for_argument(run: MeasuredRun, how: Change, name: str | None, callee: str) -> str:
+    argument = f"`{name}`" if name else "an argument of this call"
+    if how == "function":
+        return f"In each step {argument} is a new function. Define it once, outside the loop."
+    if how == "shape":
+        other = "and mask the padding" if run.is_xla else "or pass dynamic=True to torch.compile"
+        return f"The shape of {argument} changes. Pad it to one fixed size, {other}."
+    array = f"{'jnp.asarray' if run.is_xla else 'torch.tensor'}({name or '...'})"
+    if callee == "jitted":
+        return (
+            f"The value of {argument} changes in each step. Take it out of static_argnums or "
+            f"static_argnames, and pass it as an ordinary argument or as {array}."
+        )
+    return (
+        f"Pass {array}: {argument} is a Python number that changes, and each value of such a "
+        "number is compiled into a program of its own."
+    )
 
 
 def _name(row: Row) -> str:

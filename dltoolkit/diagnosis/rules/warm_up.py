@@ -1,10 +1,12 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dltoolkit.analyses.replay.changes import Without
 from dltoolkit.common.wording import count, duration, short_name
 from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
+from dltoolkit.diagnosis.pace import pace
 from dltoolkit.diagnosis.rules.base import rule, with_remedy
 from dltoolkit.diagnosis.rules.shared import start_up
 from dltoolkit.diagnosis.rules.shared.compiling import compiles_recur
@@ -90,7 +92,10 @@ def _inside_steady_time(run: MeasuredRun, fix: str) -> Iterator[Finding]:
         fix=fix,
         source=main_source(sites),
     )
-    yield with_remedy(finding, Without(*once))
+    if pace(run):  # The job's pace does not hold this cost, so there is nothing to gain on it.
+        yield replace(finding, saving_ns=None, saving_kind=None)
+    else:
+        yield with_remedy(finding, Without(*once))
 
 
 def _slow_start(run: MeasuredRun, fix: str) -> Iterator[Finding]:

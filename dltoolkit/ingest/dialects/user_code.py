@@ -29,7 +29,7 @@ _AMBIGUOUS = {"code", "profile", "trace", "wave", "chunk", "parser"}
 _SINGLE_FILES = (sys.stdlib_module_names - _AMBIGUOUS) | {"typing_extensions", "torch_guard", "six"}
 
 _INSTALLED = (
-    r"(site|dist)-packages[/\\]|[/\\]lib[/\\](python\d|[a-z]+\.py$)|torchinductor_"
+    r"(site|dist)-packages[/\\]|[/\\]lib(64)?[/\\]python\d|torchinductor_"
     r"|dltoolkit[/\\]recording[/\\]"
 )
 # Frameworks that are commonly installed from a clone, and then keep its path. Scripts beside the
@@ -58,10 +58,13 @@ STEP_NAME = (
 
 
 def is_user_file(path: str) -> str:
-    """SQL that says whether the SQL expression `path` names a file of the user's."""
+    """SQL that says whether the SQL expression `path` names a file of the user's.
+
+    A folder `lib` is the project's own, unless the file in it has a standard module's name.
+    """
     packages = literal((_LIBRARIES + _STANDARD_PACKAGES).split())
     files = literal(sorted(f"{name}.py" for name in _SINGLE_FILES))
     return rf"""NOT (
         {path} = '' OR regexp_matches({path}, {literal(f"{_INSTALLED}|{_CHECKOUTS}|{_GENERATED}")})
         OR regexp_extract({path}, '^([^/\\]+)[/\\]', 1) IN (SELECT unnest({packages}))
-        OR {path} IN (SELECT unnest({files})))"""
+        OR regexp_replace({path}, '^.*[/\\][Ll]ib[/\\]', '') IN (SELECT unnest({files})))"""

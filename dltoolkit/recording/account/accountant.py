@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from dltoolkit.common.resources import allowed_cores
 from dltoolkit.recording import sources
 from dltoolkit.recording.account import activities, switches
 from dltoolkit.recording.account.tree import CallTree
@@ -51,6 +52,7 @@ class Accountant:
             self.tree.loops(),
             [Sample(list(seen[0]), *seen[1:], ns) for seen, ns in dict(self._samples).items()],
             [switches.locate(name, self._user_files, ran) for name in sorted(self._switches)],
+            allowed_cores(),
             self._driver,
             self.modules if self._driver else {},
         )

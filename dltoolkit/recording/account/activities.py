@@ -29,7 +29,7 @@ _SIGNS: dict[Activity, re.Pattern[str]] = {
         r"|netCDF4|zarr|PIL|tensorboardX?|wandb|mlflow|matplotlib|tqdm)(/|\.py)"
         r"|torch/serialization\.py|numpy/lib/_?npyio|pandas/io/"
     ),
-    "eager": re.compile(r"/jax/_src/"),
+    "eager": re.compile(r"/jax/_src/(?!tree|config)"),
     "numpy": re.compile(r"/(numpy|scipy|pandas|sklearn|xarray)/"),
 }
 # A function in C has no frame, so there the line's text must tell.
@@ -56,7 +56,6 @@ def describe(stack: Stack, user_files: UserFiles) -> tuple[Stack, Activity, str,
 def _activity(stack: Stack, last: int) -> Activity:
     signs = "\n".join(f"{file}:{function}" for file, _, function in stack[last + 1 :])
     found = next((name for name, sign in _SIGNS.items() if sign.search(signs)), None)
-    # The first of our frames under a line is the stand-in that it called.
     ours = [function for file, _, function in stack if file == _JITTED_CALL]
     if "__call__" in ours and found in (None, "eager", "numpy"):
         return "jitted"

@@ -19,6 +19,8 @@ MAX_NODES = 5000
 MAX_CALLS = 16  # Of one line.
 MAX_PARTS = 16  # Of an argument that is a tuple, list or dictionary.
 
+_STAND_INS = {"_Jitted.__call__": "jitted", "_Differentiated._differentiated": "jax.grad"}
+
 Fingerprint = tuple[tuple[Change, object], ...]
 
 
@@ -101,15 +103,15 @@ class CallTree:
     def _name(self, frame: FrameType) -> str:
         code = frame.f_code
         if code.co_filename.startswith(HOME):
-            return "jitted"
+            return _STAND_INS[code.co_qualname]
         if self._user_files[code.co_filename]:
             return code.co_qualname
         return f"{str(frame.f_globals.get('__name__')).partition('.')[0]}.{code.co_qualname}"
 
 
 def _is_wrapper(code: CodeType) -> bool:
-    """The stand-in for a jitted function is not passed over: what it calls has no frame."""
-    return code.co_filename.startswith(HOME) and code.co_qualname != "_Jitted.__call__"
+    """A stand-in for one of JAX's functions is not passed over: that may have no frame."""
+    return code.co_filename.startswith(HOME) and code.co_qualname not in _STAND_INS
 
 
 def _calls(node: Node) -> list[Call]:

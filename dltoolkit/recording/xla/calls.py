@@ -173,11 +173,13 @@ class _Differentiated(_Jitted):
 
     __slots__ = ()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _differentiated(self, /, *args: Any, **kwargs: Any) -> Any:
         calls = self._calls
         if calls.running and get_ident() == calls.thread:
             calls.running.kind = Kind.GRADIENT
         return calls.call(self._callee, self._function, args, kwargs)
+
+    __call__ = _differentiated  # By this name a sampled stack tells it from a jitted call.
 
 
 def _partial_of(function: object) -> object:

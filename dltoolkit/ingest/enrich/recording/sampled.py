@@ -6,7 +6,8 @@ from dltoolkit.ingest.dialects.user_code import INPUT_NAME
 from dltoolkit.ingest.enrich.base import Linked
 from dltoolkit.store.notes import Sampled
 
-SHORTEST_NS = 500_000  # Samples are a millisecond apart, so they say nothing of a shorter gap.
+SHORTEST_NS = 500_000  # Samples are a millisecond apart, so they say nothing of a shorter gap,
+STEADY_NS = 3_000_000  # unless they saw one line for this long.
 
 _TYPES = dict.fromkeys(("step", "end_ns", "line"), "BIGINT") | {
     "file": "VARCHAR",
@@ -19,6 +20,7 @@ _CUT = """
 WITH lines AS (
     SELECT step, file, line, function,
         len([f FOR f IN functions IF f = 'DataLoader' OR regexp_matches(f, {input})]) > 0 AS loads,
+        end_ns - coalesce(lag(end_ns) OVER in_step, 0) >= {steady} AS is_steady,
         coalesce(s.start_ns + lag(end_ns) OVER in_step, -(1::BIGINT << 62)) AS from_ns,
         if(lead(end_ns) OVER in_step IS NULL, 1::BIGINT << 62, s.start_ns + end_ns) AS to_ns
     FROM ({sampled}) JOIN {steps} s USING (step)
@@ -32,8 +34,8 @@ WITH lines AS (
         coalesce(function, source_function) AS source_function,
         if(file IS NULL, source_exact, true) AS source_exact)
     FROM {spans} h LEFT JOIN lines l
-        ON l.step = if(activity IN ('python', 'input') AND source_file IS NULL
-            AND dur_ns >= {shortest}, h.step, NULL)
+        ON l.step = if(activity IN ('python', 'input') AND source_file IS NULL, h.step, NULL)
+        AND (is_steady OR dur_ns >= {shortest})
         AND from_ns < h.start_ns + dur_ns AND to_ns > h.start_ns AND to_ns > from_ns
 )
 SELECT * REPLACE (row_number() OVER (ORDER BY span_id, start_ns) - 1 AS span_id)
@@ -48,5 +50,6 @@ def place_gaps(run: Linked, db: Connection, trace_id: str, sampled: list[Sampled
         steps=run.table(trace_id, "steps"),
         spans=run.table(trace_id, "host_spans"),
         shortest=SHORTEST_NS,
+        steady=STEADY_NS,
     )
     run.replace(db, trace_id, "host_spans", select)

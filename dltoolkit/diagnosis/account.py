@@ -1,0 +1,216 @@
+"""A recording's account of its lines, joined with the times of its trace."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+
+from dltoolkit.common.places import Source
+from dltoolkit.db.database import Row, literal
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.pace import unprofiled_ns
+from dltoolkit.store.account import Account, Call, InnerLoop, Place, Sample, Visit
+from dltoolkit.store.catalog import Catalog
+
+OVERHEAD = ("launch", "python", "unexplained")  # The causes that a profiler lengthens.
+LEAST_REAL = 0.3  # Of those causes' share of a profiled step, so much is there without a profiler.
+EVENT_NS = 1_000  # What XLA's profiler adds to an operator on the CPU.
+
+_NAME = re.compile(r"[A-Za-z_][\w.]*")
+_OPERATORS = f"""
+SELECT sum(greatest(dur_ns - {EVENT_NS}, 0)) FROM steady(host_spans)
+WHERE activity = 'operator' AND rank IS NOT DISTINCT FROM {{}}"""
+
+Chain = tuple[Place, ...]  # Lines of the user's that called each other, the outermost first.
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A loop of the user's that turns several times in a step."""
+
+    facts: InnerLoop
+    turns: float  # In a step.
+    above: Chain  # The lines that led to its function.
+
+    def holds(self, chain: Chain) -> bool:
+        depth, (file, first, function) = len(self.above), self.facts.line
+        if len(chain) <= depth or chain[:depth] != self.above:
+            return False
+        return chain[depth][::2] == (file, function) and first <= chain[depth][1] <= self.facts.last
+
+    def __str__(self) -> str:
+        return f"the loop at {brief(self.facts.line)}"
+
+
+class Lines:
+    """Of one rank. Unless a name says otherwise, times are for a step without a profiler."""
+
+    def __init__(self, run: MeasuredRun, rank: int | None, facts: Account) -> None:
+        self.run, self.rank, self.facts = run, rank, facts
+        self.profiled_ns: int = max(run.paces[rank]["mean_ns"], 1)
+        self.step_ns = unprofiled_ns(run) or self.profiled_ns
+        self.chains: list[Chain] = []  # One for each visit.
+        for visit in facts.visits:
+            self.chains.append((*self._above(visit.caller), visit.line))
+        self.loops = [
+            Loop(loop, self.per_step(loop.turns), self._above(loop.caller)) for loop in facts.loops
+        ]
+
+    def per_step(self, count: int) -> float:
+        return count / max(self.facts.steps, 1)
+
+    def visits(self) -> Iterator[tuple[Chain, Visit]]:
+        return zip(self.chains, self.facts.visits, strict=True)
+
+    def calls(self, pattern: str = "") -> Iterator[tuple[Chain, Call]]:
+        """Those that are made in every step, and whose name matches."""
+        for chain, visit in self.visits():
+            for call in visit.calls:
+                if self.per_step(call.count) >= 1 and re.search(pattern, call.name):
+                    yield chain, call
+
+    def calls_at(self, chain: Chain) -> list[Call]:
+        return self._visits[chain].calls if chain in self._visits else []
+
+    def runs(self, chain: Chain) -> float:
+        """In a step."""
+        return self.per_step(self._visits[chain].runs if chain in self._visits else 0)
+
+    def sampled_share(self, wanted: Callable[[Sample], object]) -> float:
+        return sum(each.ns for each in self.facts.samples if wanted(each)) / self.sampled_ns
+
+    def times(self, *causes: str, where: Callable[[Row], object] = bool) -> Counter[Chain]:
+        """What these causes cost. A line that is reached in several ways is split by its runs."""
+        found: Counter[Chain] = Counter()
+        for site in filter(where, self.run.sites(self.rank, *causes)):
+            if site["source_file"] is None or site["source_line"] is None:
+                continue
+            place = site["source_file"], site["source_line"], site["source_function"] or ""
+            scale = self.overhead_scale if site["cause"] in OVERHEAD else self.scale
+            for chain, part in self._ways.get(place, [((place,), 1.0)]):
+                found[chain] += round(site["per_step_ns"] * scale * part)
+        return found
+
+    def code(self, place: Place) -> str:
+        return (self.run.code_at(Source(*place, exact=True)) or "").partition("#")[0]
+
+    def finding(
+        self,
+        kind: Literal["model", "bound"],
+        title: str,
+        detail: str,
+        fix: str,
+        place: Place | None,
+        saving_ns: float | None,
+    ) -> Finding:
+        """Its saving is at the job's pace already, which `pace_ns` in its evidence says."""
+        file, line, _ = place or (None, None, None)
+        query = (
+            f"SELECT *, {self.step_ns}::BIGINT AS pace_ns FROM line_times WHERE rank IS NOT "
+            f"DISTINCT FROM {literal(self.rank)} ORDER BY (source_file = {literal(file)} AND "
+            f"source_line = {literal(line)}) IS NOT true, per_step_ns DESC, "
+            "source_file, source_line"
+        )
+        saving = min(round(saving_ns or 0), self.step_ns) or None
+        return Finding(
+            title=title,
+            detail=detail,
+            fix=fix,
+            source=Source(*place, exact=True) if place else None,
+            saving_ns=saving,
+            saving_kind=kind if saving else None,
+            evidence=self.run.catalog.rows(f"{query} LIMIT 1")[0],
+            query=query,
+        )
+
+    @property
+    def scale(self) -> float:
+        """From a profiled step's times, if every part keeps its share."""
+        return min(self.step_ns / self.profiled_ns, 1.0)
+
+    @cached_property
+    def overhead_scale(self) -> float:
+        """The profiler lengthens calls and Python, and not the work, so they take what is left."""
+        overhead_ns = max(self.run.cost(self.rank, *OVERHEAD), 1)
+        left = (self.step_ns - (self.profiled_ns - overhead_ns)) / overhead_ns
+        ratio = self.step_ns / self.profiled_ns
+        return min(max(left, LEAST_REAL * ratio), ratio)
+
+    @cached_property
+    def spare_ns(self) -> float:
+        """The part of the step in which nothing computes, which is the most a host's fix gains."""
+        work_ns: float = self.run.cost(self.rank, "compute", "communication", "memory")
+        if self.run.basis != "device" and self.run.is_xla:
+            total_ns = self.run.catalog.scalar(_OPERATORS.format(literal(self.rank))) or 0
+            work_ns = total_ns / self.run.paces[self.rank]["steps"]
+        return max(self.step_ns - work_ns * self.scale, 0)
+
+    @cached_property
+    def sampled_ns(self) -> int:
+        return max(sum(sample.ns for sample in self.facts.samples), 1)
+
+    @cached_property
+    def _visits(self) -> dict[Chain, Visit]:
+        return dict(self.visits())
+
+    @cached_property
+    def _ways(self) -> dict[Place, list[tuple[Chain, float]]]:
+        runs: dict[Place, dict[Chain, int]] = {}
+        for chain, visit in self.visits():
+            runs.setdefault(visit.line, {})[chain] = max(visit.runs, 1)
+        return {
+            place: [(chain, count / sum(ways.values())) for chain, count in ways.items()]
+            for place, ways in runs.items()
+        }
+
+    def _above(self, caller: int | None) -> Chain:
+        return self.chains[caller] if caller is not None and caller < len(self.chains) else ()
+
+
+@dataclass(frozen=True)
+class _Noted:
+    account: Account
+    rank: int | None = None
+
+
+def account(run: MeasuredRun) -> Lines | None:
+    """That of the first rank. None unless `dltoolkit record` made the trace, and found steps."""
+    return run.catalog.shared(_account) if run.recordings else None
+
+
+def _account(catalog: Catalog) -> Lines | None:
+    run, found = MeasuredRun(catalog), []
+    for recording in run.recordings:
+        try:
+            found.append(msgspec.convert(recording, _Noted))
+        except msgspec.ValidationError:  # It is older, or a header that only looks like ours.
+            continue
+    for noted in sorted(found, key=lambda each: each.rank or 0):
+        rank = next(iter(run.paces)) if len(run.paces) == 1 else noted.rank
+        if rank in run.paces and run.basis != "missing":
+            return Lines(run, rank, noted.account)
+    return None
+
+
+def brief(place: Place) -> str:
+    return f"{os.path.basename(place[0])}:{place[1]}"
+
+
+def name_of(spelling: str) -> str | None:
+    """Advice uses the program's names, but quotes no expression of it."""
+    match = _NAME.fullmatch(spelling.partition("=")[0])
+    return match[0] if match else None
+
+
+def costliest(times: Iterable[tuple[Chain, int]], depth: int) -> Chain:
+    """The chain of that length under which most of the time lies."""
+    sums: Counter[Chain] = Counter()
+    for chain, ns in times:
+        sums[chain[:depth]] += ns
+    return sums.most_common(1)[0][0]

@@ -1,0 +1,107 @@
+"""Find the JAX code that runs outside `jit`, and the function to put it around."""
+
+import heapq
+from collections import Counter, defaultdict
+
+from dltoolkit.common.wording import count, duration
+from dltoolkit.diagnosis.account import Chain, Lines, brief, name_of
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.store.account import Sample
+
+MIN_PROGRAMS = 5
+MAX_SAMPLES = 400
+MAX_HOST_PART = 0.1  # Of a function's time, in what cannot be compiled.
+TITLE = "JAX code runs outside jit, one operation at a time"
+
+_PROGRAMS = """
+SELECT count(*) / (SELECT sum(steps) FROM rank_pace) FROM (
+    SELECT DISTINCT trace_id, event_id FROM steady(host_spans) WHERE name ^@ 'PjitFunction(')"""
+_HOST = ("numpy", "io", "sleep", "waiting")
+_JITS = {"equinox": "equinox.filter_jit", "flax": "jax.jit (nnx.jit for NNX modules)"}
+
+
+def programs_per_step(run: MeasuredRun) -> float:
+    return float(run.catalog.scalar(_PROGRAMS) or 0)
+
+
+def outside_jit(lines: Lines) -> Finding | None:
+    groups: dict[tuple[Chain, str | None], list[Sample]] = defaultdict(list)
+    for sample in heapq.nlargest(MAX_SAMPLES, lines.facts.samples, key=lambda each: each.ns):
+        if sample.lines and sample.activity in ("eager", "python", "compile"):
+            groups[_target(lines, tuple(sample.lines))].append(sample)
+    eager = {key: found for key, found in groups.items() if _is_eager(lines, found)}
+    if not eager:
+        return None
+    (above, function), samples = max(eager.items(), key=lambda item: _ns(item[1]))
+    compiles = any(sample.activity == "compile" for sample in samples)
+    if (programs := programs_per_step(lines.run)) < MIN_PROGRAMS and not compiles:
+        return None
+    by_line: Counter[Chain] = Counter()
+    for sample in samples:
+        by_line[_own(lines, tuple(sample.lines))] += sample.ns
+    chain = by_line.most_common(1)[0][0]
+    callee = max((s for s in samples if tuple(s.lines[: len(chain)]) == chain), key=lambda s: s.ns)
+    package = callee.callee.partition(".")[0]
+    jit = _JITS.get(package, "jax.jit")
+    named = [name_of(c.spelling) for c in lines.calls_at(chain) if _is_transformable(c.name)]
+    if function:
+        fix = f"Wrap `{function}`, which {brief(above[-1])} calls, in {jit}, once, before the loop."
+    elif (name := next(filter(None, named), None)) and by_line[chain] * 5 >= _ns(samples) * 4:
+        fix = f"Wrap `{name}` in {jit}, once, before the loop, and call the result here."
+    else:
+        where = ", ".join(brief(each[-1]) for each, _ in by_line.most_common(3))
+        fix = f"Move this work ({where}) into a function under {jit}, best into the step's own."
+    ns = _ns(samples) / lines.sampled_ns * lines.step_ns
+    detail = (
+        f"It takes {duration(ns)} of a step that launches {count(programs, 'program')}. Outside "
+        "jit each operation is a program of its own, and all the Python runs again in every step."
+    )
+    if compiles:
+        detail += " Its loops and branches are even compiled again in every step."
+    return lines.finding("model", TITLE, detail, fix, chain[-1], min(ns, lines.spare_ns))
+
+
+def _ns(samples: list[Sample]) -> int:
+    return sum(sample.ns for sample in samples)
+
+
+def _is_eager(lines: Lines, samples: list[Sample]) -> bool:
+    """A jitted function that is compiled again is traced too, but under its own call."""
+    places = {tuple(sample.lines) for sample in samples if sample.activity == "compile"}
+    traced = lines.sampled_share(lambda s: s.activity == "jitted" and tuple(s.lines) in places)
+    eager_ns = _ns([sample for sample in samples if sample.activity == "eager"])
+    python_ns = _ns([sample for sample in samples if sample.activity == "python"])
+    return eager_ns > max(traced * lines.sampled_ns, python_ns / 4)
+
+
+def _is_transformable(name: str) -> bool:
+    """A library's function that does a whole piece of work, as JAX's own operations do not."""
+    return name != "jitted" and (not name.startswith("jax.") or "grad" in name or "vmap" in name)
+
+
+def _first(lines: Lines, chain: Chain) -> int:
+    """The depth of the first line that runs anew in each step."""
+    return next((n for n in range(len(chain)) if lines.runs(chain[: n + 1]) >= 1), 0)
+
+
+def _own(lines: Lines, chain: Chain) -> Chain:
+    """Down to the line that calls a library, which may call back into a model of the user's."""
+    depth = _first(lines, chain) + 1
+    while depth < len(chain) and any(
+        call.name.rpartition(".")[2] == chain[depth][2] for call in lines.calls_at(chain[:depth])
+    ):
+        depth += 1
+    return chain[:depth]
+
+
+def _target(lines: Lines, chain: Chain) -> tuple[Chain, str | None]:
+    """The outermost function on this chain that only computes, and the lines that lead to it."""
+    own = _own(lines, chain)
+    for depth in range(_first(lines, chain) + 1, len(own)):
+        under = [s for s in lines.facts.samples if tuple(s.lines[:depth]) == own[:depth]]
+        under = [sample for sample in under if len(sample.lines) > depth]
+        on_host = [sample for sample in under if sample.activity in _HOST]
+        if _ns(on_host) <= MAX_HOST_PART * _ns(under) and own[depth][2].isidentifier():
+            return own[:depth], own[depth][2]
+    return own[:-1], None

@@ -1,0 +1,108 @@
+"""What to change about a slow loader, by what a recording saw of it."""
+
+import re
+from collections import Counter
+
+from dltoolkit.common.places import Source, place
+from dltoolkit.common.wording import count, duration, percent
+from dltoolkit.diagnosis.account import Lines, account, brief
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.pace import clocked, feeding_workers
+from dltoolkit.store.account import Place
+from dltoolkit.store.clock import Loader, Workers
+
+Advice = tuple[Place, str]
+
+_WAITS = re.compile(r"\b(sleep|urlopen|requests\.get|get_object|recv)\(")
+
+
+def anew(lines: Lines) -> Advice | None:
+    """A loader, or an iterator over one, that is made for a single batch."""
+    for chain, _ in lines.calls(r"^torch\.DataLoader\.__init__$"):
+        return chain[-1], "Make this DataLoader once, before the loop, and go through its batches."
+    for chain, _ in lines.calls(r"^torch\.DataLoader\.__iter__$"):
+        if found := re.search(r"\biter\(\s*([\w.]*)", lines.code(chain[-1])):
+            return chain[-1], (
+                f"Call batches = iter({found[1]}) once, before the loop, and take next(batches) "
+                "here. Each new iterator shuffles the whole data set and starts the workers again."
+            )
+    return None
+
+
+def for_main_thread(lines: Lines, pinned: str) -> Advice | None:
+    """Workers gain only if they run beside the step, and make more than it costs to send."""
+    loader, times = _feeding(lines.run), lines.times("input")
+    if not (loader and loader.made_at and times):
+        return None
+    by_line: Counter[Place] = Counter()
+    for chain, ns in times.items():
+        by_line[chain[-1]] += ns
+    slowest = by_line.most_common(1)[0][0]
+    asks = re.search(r"\bfor\b.*\bin\b.*:|\bnext\(", lines.code(slowest))
+    if slowest == lines.facts.driver or (asks and slowest[2] not in ("__getitem__", "__iter__")):
+        inside = lines.sampled_share(lambda s: s.lines[-1:] == [slowest] and s.inside)
+        own = lines.sampled_share(
+            lambda s: s.lines[-1:] == [slowest] and s.activity == "python" and "torch." in s.inside
+        )
+        if own * 2 >= inside and slowest != lines.facts.driver:
+            return loader.made_at, (
+                "This loader takes the samples one by one and stacks them. If they are tensors in "
+                "memory, drop it and index a whole batch at once, as in x[indices]. Otherwise "
+                "prepare them once, and keep them as such tensors."
+            )
+        slowest = loader.made_at
+    cheaper = "Do this work once, before training, and keep the prepared samples in memory."
+    if workers := _useful_workers(lines, 0, slowest):
+        cheaper += (
+            f" Or give the DataLoader at {brief(loader.made_at)} num_workers={workers}{pinned}."
+        )
+    return slowest, cheaper
+
+
+def for_workers(run: MeasuredRun) -> str | None:
+    lines, workers = account(run), _sampled(run)
+    if not (lines and workers and (made_at := workers.loader.made_at)):
+        return None
+    slowest, now = workers.lines[0][0], workers.loader.workers
+    cheaper = f"make {brief(slowest)} cheaper: prepare each sample once, and keep it nearby"
+    if more := _useful_workers(lines, now, slowest):
+        return (
+            f"Raise num_workers of the DataLoader at {brief(made_at)} from {now} to {more}, or "
+            f"{cheaper}. A longer queue (prefetch_factor) only puts the wait off."
+        )
+    return (
+        f"The job has {count(lines.facts.cores, 'core')}, so more workers for the DataLoader at "
+        f"{brief(made_at)} would not help. Ask for more cores, or {cheaper}."
+    )
+
+
+def _useful_workers(lines: Lines, now: int, slowest: Place) -> int | None:
+    """More than `now`, if there are cores for them, or if they wait and so need none."""
+    free = lines.facts.cores // max(lines.run.world_size, 1) - 1
+    wanted = max(4 * now, 4)
+    if _WAITS.search(lines.code(slowest)):
+        return wanted
+    return min(free, wanted) if free > max(now, 1) else None
+
+
+def _feeding(run: MeasuredRun) -> Loader | None:
+    loaders = (each for rank in clocked(run) for each in rank.loaders if each.feeds_steps)
+    return min(loaders, key=lambda loader: loader.workers, default=None)
+
+
+def _sampled(run: MeasuredRun) -> Workers | None:
+    sampled = (workers for rank in clocked(run) for workers in feeding_workers(rank))
+    return max((each for each in sampled if each.lines), key=lambda each: each.ns, default=None)
+
+
+def workers_line(run: MeasuredRun) -> str:
+    """A sentence on where the workers spend their time, if a recording sampled them."""
+    if not (workers := _sampled(run)):
+        return ""
+    line, ns = workers.lines[0]
+    source = Source(*line, exact=True)
+    code = f": `{text}`" if (text := run.code_at(source)) else ""
+    return (
+        f" A worker needs {duration(workers.ns // workers.batches)} for a batch, "
+        f"{percent(min(ns / workers.ns, 1))} of it at {place(source)}{code}."
+    )

@@ -1,0 +1,164 @@
+"""Find the user's loop that makes a step's tiny operators, and say what to do with it."""
+
+from collections import Counter
+
+from dltoolkit.common.wording import count, duration
+from dltoolkit.diagnosis.account import (
+    OVERHEAD,
+    Chain,
+    Lines,
+    Loop,
+    brief,
+    costliest,
+    name_of,
+)
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.pace import clocked
+
+MIN_TURNS = 4
+MIN_SEQUENTIAL_TURNS = 16  # Fewer are usually a model's layers.
+MIN_PART = 0.4  # Of the cost that is to be explained.
+SMALL_BATCH = 8
+TITLE = "A Python loop runs many tiny operators"
+
+_DISPATCH_NS = 200_000  # A jitted call that takes longer is not mostly its own overhead.
+_TINY_STEP_NS = 100_000
+_READS = ("aten::item", "aten::is_nonzero")
+
+
+def around(lines: Lines, times: Counter[Chain], least_turns: int = MIN_TURNS) -> Loop | None:
+    """The loop that holds most of this time. One whose turns are independent comes first."""
+    updates = lines.times(*OVERHEAD, "compute", where=lambda site: site["phase"] == "optimizer")
+    held = [
+        (not loop.facts.carries, round(ns / times.total(), 1), loop.turns, n)
+        for n, loop in enumerate(lines.loops)
+        if loop.turns >= max(least_turns, MIN_SEQUENTIAL_TURNS if loop.facts.carries else 0)
+        and (ns := inside(loop, times).total()) >= max(MIN_PART * times.total(), 1)
+        and not inside(loop, updates)
+    ]
+    return lines.loops[max(held)[-1]] if held else None
+
+
+def inside(loop: Loop, times: Counter[Chain]) -> Counter[Chain]:
+    return Counter({chain: ns for chain, ns in times.items() if loop.holds(chain)})
+
+
+def body_line(loop: Loop, times: Counter[Chain]) -> Chain:
+    """The costliest line in the loop's own function."""
+    return costliest(inside(loop, times).items(), len(loop.above) + 1)
+
+
+def of_operators(lines: Lines) -> Finding | None:
+    """PyTorch's, whose trace has the line of every operator."""
+    times = lines.times(*OVERHEAD)
+    if not (loop := around(lines, times)):
+        return None
+    chain, ns = body_line(loop, times), inside(loop, times).total()
+    detail = (
+        f"In {count(loop.turns, 'turn')} a step, {loop} spends {duration(ns)} on Python and on "
+        "operators so small that calling them costs more than their work."
+    )
+    reads = inside(loop, lines.times("launch", "sync", where=lambda s: s["top_op"] in _READS))
+    if loop.facts.carries:
+        fix = f"Each turn needs the `{loop.facts.carries[0]}` of the one before. {_chained(lines)}"
+        if lines.run.basis == "device" and not reads:
+            fix += ' Or compile its body with torch.compile(mode="reduce-overhead").'
+        return lines.finding("bound", TITLE, detail, fix, chain[-1], ns * (1 - 1 / loop.turns))
+    if callee := _called(lines, loop, chain):
+        fix = (
+            f"Call `{callee}` once, on the whole batch, instead of once in each turn of {loop}. If "
+            "it takes no batch, use torch.vmap."
+        )
+    else:
+        fix = f"Replace {loop} by operations on whole tensors: batch its items along a dimension."
+    if reads:
+        fix += " Read all the values at once afterwards, with .tolist(), or use torch.where."
+    return lines.finding("model", TITLE, detail, fix, chain[-1], ns * (1 - 1 / loop.turns))
+
+
+def of_programs(lines: Lines) -> Finding | None:
+    """JAX's. Its trace does not say which line made a call, so the samples must."""
+    times: Counter[Chain] = Counter()
+    for sample in lines.facts.samples:
+        if sample.activity in ("jitted", "eager", "python", "waiting"):
+            times[tuple(sample.lines)] += sample.ns * lines.step_ns // lines.sampled_ns
+    if not (loop := around(lines, times)):
+        return None
+    chain, ns = body_line(loop, times), inside(loop, times).total()
+    is_eager = lines.sampled_share(lambda s: s.activity == "eager" and loop.holds(tuple(s.lines)))
+    is_jitted = lines.sampled_share(lambda s: s.activity == "jitted" and loop.holds(tuple(s.lines)))
+    if (is_eager + is_jitted) * lines.step_ns * 2 < ns:
+        return None
+    if is_jitted > is_eager and ns / loop.turns > _DISPATCH_NS and lines.spare_ns * 2 < ns:
+        return None
+    callee = _called(lines, loop, chain)
+    detail = (
+        f"In {count(loop.turns, 'turn')} a step, {loop} takes {duration(ns)}. Each turn goes from "
+        f"Python to XLA and back{f', to call `{callee}`' if callee else ''}."
+    )
+    if loop.facts.carries:
+        carried = ", ".join(f"`{name}`" for name in loop.facts.carries[:3])
+        fix = f"Replace {loop} by jax.lax.scan, with {carried} as its carry, inside one jax.jit."
+    else:
+        over = f"jax.vmap({callee})" if callee else "jax.vmap of its body"
+        fix = f"Replace {loop} by one call of {over} on the whole batch, inside jax.jit."
+    saving_ns = min(ns * (1 - 1 / loop.turns), lines.spare_ns)
+    title = "A Python loop calls many tiny programs"
+    return lines.finding("model", title, detail, fix, chain[-1], saving_ns)
+
+
+def of_tiny_steps(lines: Lines) -> Finding | None:
+    """JAX's loop of steps itself, where a step is one jitted call that computes next to nothing."""
+    calls = list(lines.calls(r"^jitted$"))
+    if len(calls) != 1 or lines.step_ns > _TINY_STEP_NS or lines.spare_ns * 2 < lines.step_ns:
+        return None
+    chain, call = calls[0]
+    name = name_of(call.spelling) or "the function"
+    return lines.finding(
+        "bound",
+        "A Python loop calls many tiny programs",
+        f"A step is one call of `{name}`, and takes {duration(lines.step_ns)}. Most of that is the "
+        "way from Python to XLA and back.",
+        f"Make many steps in one call: run `{name}` in jax.lax.scan, inside one jax.jit.",
+        chain[-1],
+        lines.spare_ns,
+    )
+
+
+def of_small_batches(lines: Lines) -> Finding | None:
+    loaders = [each for rank in clocked(lines.run)[:1] for each in rank.loaders if each.feeds_steps]
+    loader = max(loaders, key=lambda each: each.batch_size or SMALL_BATCH + 1, default=None)
+    if not (loader and loader.made_at and 0 < (loader.batch_size or 0) <= SMALL_BATCH):
+        return None
+    ns = lines.times(*OVERHEAD).total()
+    return lines.finding(
+        "bound",
+        "The batches are so small that calling the operators costs more than their work",
+        f"The loader gives {count(loader.batch_size or 0, 'sample')} at a time, and Python and "
+        f"tiny operators take {duration(ns)} of each step, whatever its size.",
+        f"Raise batch_size at {brief(loader.made_at)} to 64 or more. That changes the training, "
+        "so tune the learning rate again. The saving is for the same number of samples.",
+        loader.made_at,
+        ns * (1 - (loader.batch_size or 0) / 64),
+    )
+
+
+def _chained(lines: Lines) -> str:
+    if any(lines.calls(r"Module\._wrapped_call_impl")):
+        whole = "nn.GRU or nn.LSTM for a loop over their cells, cumsum, cumprod"
+    else:
+        whole = "cumsum, cumprod, or slices such as u[1:] - u[:-1]"
+    return (
+        f"Use an operator that takes the whole sequence ({whole}), and move whatever does not "
+        "depend on it out of the loop."
+    )
+
+
+def _called(lines: Lines, loop: Loop, chain: Chain) -> str | None:
+    """The function that this line of the loop calls once in each turn, as the line spells it."""
+    names = (
+        name_of(call.spelling)
+        for call in lines.calls_at(chain)
+        if 0.8 <= lines.per_step(call.count) / loop.turns <= 1.25
+    )
+    return next(filter(None, names), None)

@@ -1,0 +1,194 @@
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from dltoolkit.common.wording import count, duration
+from dltoolkit.diagnosis.account import OVERHEAD, Chain, Lines, account, name_of
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.rules.base import rule
+from dltoolkit.diagnosis.rules.shared import loops
+from dltoolkit.store.account import Sample
+
+MIN_SHARE = 0.15
+MIN_NS = 200_000
+MANY_TURNS = 20
+MAX_FINDINGS = 2
+
+_FRAMEWORKS = ("torch", "jax")
+_CONVERSION = re.compile(r"\b(torch\.(tensor|as_tensor|\w*Tensor)|jnp\.(as)?array)\(")
+_READ = re.compile(r"\.(tolist|item)\(\)")
+_FIXES = {
+    "sleep": "Delete the sleep, or wait for the event itself.",
+    "io": "Do this only every few hundred steps: keep the values in a list meanwhile. If it reads "
+    "the same file each time, read it once, before the loop.",
+    "numpy": "If its result is the same in every step, compute it once, before the loop. If it is "
+    "only reported, compute it every few hundred steps. Otherwise use tensor operations.",
+    "python": "If its result is the same in every step, compute it once, before the loop. If it is "
+    "only reported, do it every few hundred steps.",
+}
+_DOING = {
+    "sleep": "asleep",
+    "io": "on input and output",
+    "numpy": "in NumPy",
+    "python": "in Python",
+}
+
+
+@rule("slow-python", "Python", causes=("python",))
+def slow_python(run: MeasuredRun) -> Iterator[Finding]:
+    """A line spends much of the step outside operators.
+
+    Why: nothing computes while Python builds an object, goes through a list, converts it to a
+    tensor, calls NumPy or writes a file. In every step, that can cost more than the model.
+
+    Fix: it depends on what the line calls. Build an object once, before the loop. Replace a loop
+    over elements by operations on whole arrays. Make one array of a list before making a tensor of
+    it. Log, plot and compute metrics less often.
+
+    Saving: the time of that line, or of its loop, in which nothing computes. It is reported from
+    15% of the step. None is claimed for the Python of a trainer or of the framework itself.
+
+    When it is wrong: the work may be needed in every step, and the saving is then only a bound.
+    A stretch of Python between two operators goes to the line that took most of it.
+
+    Recording: it needs `dltoolkit record`, which samples what each line calls.
+    """
+    if not (lines := account(run)):
+        return
+    least_ns, times = max(MIN_SHARE * lines.step_ns, MIN_NS), _python_times(lines)
+    for finding, chain in _constructions(lines, least_ns):
+        yield finding
+        times = Counter({c: ns for c, ns in times.items() if c[: len(chain)] != chain})
+    loop = loops.around(lines, times, MANY_TURNS)
+    if loop and (ns := loops.inside(loop, times).total()) >= least_ns:
+        chain = loops.body_line(loop, times)
+        if _doing(lines, chain)[0] in ("python", "numpy") and ns / loop.turns < MIN_NS:
+            fix = f"Replace {loop} by operations on whole arrays or tensors."
+            yield lines.finding(
+                "model",
+                "A Python loop goes through its data element by element",
+                f"In {count(loop.turns, 'turn')} a step, {loop} spends {duration(ns)} outside "
+                "operators.",
+                fix,
+                chain[-1],
+                ns * 0.9,
+            )
+            times -= loops.inside(loop, times)
+    for chain, ns in _by_function(times)[:MAX_FINDINGS]:
+        if ns >= least_ns:
+            yield _of_line(lines, chain, ns)
+
+
+def _python_times(lines: Lines) -> Counter[Chain]:
+    """JAX's trace calls a wait for its work Python too, so there the samples tell."""
+    if not lines.run.is_xla:
+        return lines.times("python")
+    times: Counter[Chain] = Counter()
+    for sample in lines.facts.samples:
+        if sample.lines and sample.activity in _DOING:
+            times[tuple(sample.lines)] += sample.ns * lines.step_ns // lines.sampled_ns
+    exposed = min(lines.spare_ns / max(times.total(), 1), 1)
+    return Counter({chain: round(ns * exposed) for chain, ns in times.items()})
+
+
+def _by_function(times: Counter[Chain]) -> list[tuple[Chain, int]]:
+    """Each line, with its callers. A comprehension is a part of the line that holds it."""
+    merged: Counter[Chain] = Counter()
+    for chain, ns in times.items():
+        is_nested = chain[1:] and chain[-1][:2] == chain[-2][:2]
+        merged[chain[:-1] if is_nested else chain] += ns
+    return merged.most_common()
+
+
+def _constructions(lines: Lines, least_ns: float) -> Iterator[tuple[Finding, Chain]]:
+    """Objects that are built in every step. Their operators and compiling go with them."""
+    costs = lines.times(*OVERHEAD, "compile", "gc", "compute", where=_is_forward)
+    told: list[Chain] = []
+    for chain, call in lines.calls(r"\.__init__$|^copy\.deepcopy$"):
+        if any(chain[: len(each)] == each for each in told) or "DataLoader" in call.name:
+            continue
+        under = [s for s in lines.facts.samples if tuple(s.lines[: len(chain)]) == chain]
+        building_ns = sum(sample.ns for sample in under if _builds(sample, len(chain)))
+        line_ns = sum(ns for each, ns in costs.items() if each[: len(chain)] == chain)
+        ns = line_ns * building_ns / max(sum(sample.ns for sample in under), 1)
+        if lines.run.is_xla:
+            ns = min(building_ns / lines.sampled_ns * lines.step_ns, lines.spare_ns)
+        if ns < least_ns:
+            continue
+        told.append(chain)
+        name = name_of(call.spelling) or call.name.removesuffix(".__init__")
+        title = f"{name} is built anew in every step"
+        fix = (
+            f"Build the {name} once, {_once(chain)}, and reuse it here. If its arguments change, "
+            "keep one for each set of them."
+        )
+        if call.name == "copy.deepcopy":
+            title = "An object is copied whole in every step"
+            fix = "Make the copy once, before the loop, and then update its tensors in place."
+        times = count(lines.per_step(call.count), "call")
+        detail = f"That takes {duration(ns)} a step, in {times} of {call.name}."
+        yield lines.finding("model", title, detail, fix, chain[-1], ns), chain
+
+
+def _is_forward(site: dict[str, object]) -> bool:
+    return site["phase"] != "backward"
+
+
+def _builds(sample: Sample, depth: int) -> bool:
+    if len(sample.lines) > depth:
+        return sample.lines[depth][2] == "__init__"
+    return sample.callee.endswith((".__init__", ".deepcopy"))
+
+
+def _once(chain: Chain) -> str:
+    return "in __init__" if chain[-1][2] in ("forward", "__call__") else "before the loop"
+
+
+def _doing(lines: Lines, chain: Chain) -> tuple[str, Sample | None]:
+    """The line's commonest activity outside operators, and its longest sample of that."""
+    own = [s for s in lines.facts.samples if tuple(s.lines[: len(chain)]) == chain]
+    sums: Counter[str] = Counter()
+    for sample in own:
+        sums[sample.activity] += sample.ns if sample.activity in _DOING else 0
+    activity = next(iter((+sums).most_common(1)), ("python", 0))[0]
+    return activity, max((s for s in own if s.activity == activity), key=_length, default=None)
+
+
+def _length(sample: Sample) -> int:
+    return sample.ns
+
+
+def _of_line(lines: Lines, chain: Chain, ns: int) -> Finding:
+    (activity, sample), code = _doing(lines, chain), lines.code(chain[-1])
+    callee, inside = (sample.callee, sample.inside) if sample else ("", "")
+    detail = f"It spends {duration(ns)} a step {_DOING[activity]}"
+    if (runs := lines.runs(chain)) >= 2:
+        detail += f", in {count(runs, 'run')}"
+    if callee:
+        detail += f". It calls {callee}" + (f", and is mostly in {inside}" * (inside != callee))
+    title, fix, saving_ns = (
+        f"A line spends much of the step {_DOING[activity]}",
+        _FIXES[activity],
+        ns,
+    )
+    if (made := _CONVERSION.search(code)) and callee.partition(".")[0] in ("", *_FRAMEWORKS):
+        title = f"{made[1]} converts Python objects one by one"
+        fix = (
+            "Keep the data in one NumPy array or tensor, made before the loop, and index that. If "
+            "it must be a list of arrays, pass np.stack of it to "
+            + ("jnp.asarray." if lines.run.is_xla else "torch.from_numpy.")
+        )
+    elif _READ.search(code) and not callee:
+        fix = "Keep the values in a tensor, and use its operations instead of Python's."
+    elif activity == "python" and (
+        chain[-1] == lines.facts.driver or callee.partition(".")[0] in _FRAMEWORKS
+    ):
+        saving_ns = 0
+        fix = (
+            "This is the library's own work for each call. Give each call more to do, with a "
+            "larger batch, or switch off the logging and callbacks that you do not need."
+        )
+    elif chain[-1] == lines.facts.driver:
+        fix = f"Have the trainer call {inside} less often: see its settings for logging and saving."
+    return lines.finding("bound", title, f"{detail}.", fix, chain[-1], saving_ns)
