@@ -1,0 +1,253 @@
+"""The account by line and the rules that use it, on synthetic recordings with known times."""
+
+import contextlib
+import hashlib
+
+import pytest
+from ingest.xplane.xspace import Line, event, host, space
+from simulator import Simulator
+from support import MS, analyze, rules_of, select
+
+from dltoolkit.db.database import literal, scalar, temporary
+from dltoolkit.ingest.dialects.user_code import is_user_file
+from dltoolkit.store.account import Account, Call, InnerLoop, Sample, Switch, Visit
+from dltoolkit.store.notes import File, Notes, write
+
+FILE = "/app/train.py"
+STEPS = 3
+
+
+def at(line, function="step"):
+    return FILE, line, function
+
+
+def note(trace, account, code):
+    digest = hashlib.sha256(trace.read_bytes()).hexdigest()
+    notes = Notes(1, File(trace.name, digest), lines={FILE: code}, account=account)
+    write(notes, trace.with_name("timed.dltoolkit.json"))
+    return trace.parent
+
+
+@contextlib.contextmanager
+def on_line(sim, line):
+    with sim.span("cpu_op", f"dltoolkit.line {FILE}({line}): step"):
+        sim.work(0.1)
+        yield
+        sim.work(0.1)
+
+
+@pytest.fixture
+def torch_run(tmp_path):
+    """Each step is the program, and then a product of 10 ms in line 9."""
+
+    def run(program, account=None, code=None):
+        sim = Simulator(gpu=False)
+        for _ in range(STEPS):
+            with sim.step():
+                program(sim)
+                with on_line(sim, 9):
+                    sim.cpu_op("aten::mm", 10_000)
+        return note(sim.write(tmp_path / "timed.pt.trace.json"), account, code or {})
+
+    return run
+
+
+@pytest.fixture
+def jax_run(tmp_path):
+    """Each step of 10 ms calls so many programs, each with one operator of that name and length."""
+
+    def run(programs, account=None, name="add", us=1):
+        python, worker, each = [], [], 10_000 // programs
+        for step in range(STEPS):
+            python.append(event("step", 10_000 * step, 10_000, step_num=step))
+            for start in range(10_000 * step, 10_000 * (step + 1), each):
+                python.append(event("PjitFunction(f)", start + 1, 4))
+                worker.append(event(name, start + 6, us, hlo_op=name, hlo_module="jit_f"))
+        trace = tmp_path / "timed.xplane.pb"
+        trace.write_bytes(space(host(Line("python", python), Line("tf_XLAEigen/1", worker))))
+        return note(trace, account, {})
+
+    return run
+
+
+def python_in_line_2(sim):
+    with on_line(sim, 2):
+        sim.work(30_000)
+
+
+def sample(lines, activity, ms, callee=""):
+    return Sample(lines, activity, callee, callee, ms * MS)
+
+
+def near(ms):
+    return pytest.approx(ms * MS, rel=0.05)
+
+
+def test_the_account_adds_up_and_splits_python_by_the_samples(torch_run):
+    samples = [sample([at(2)], "numpy", 20, "numpy.sort"), sample([at(2)], "io", 10, "json.dump")]
+    folder = torch_run(python_in_line_2, Account(samples=samples))
+    columns = "source_line, per_step_ns, operator_ns, numpy_ns, io_ns, callee"
+    assert select(folder, f"SELECT {columns} FROM line_times LIMIT 2") == [
+        (2, near(30), 0, near(20), near(10), "numpy.sort"),
+        (9, near(10), 10 * MS, 0, 0, None),
+    ]
+    total = "SELECT sum(per_step_ns) - (SELECT mean_ns FROM rank_pace) FROM line_times"
+    assert abs(select(folder, total)[0][0]) <= 2
+
+
+@pytest.mark.parametrize(
+    ("call", "seen", "code", "words"),
+    [
+        (
+            Call("lib.Basis.__init__", 2, "lib.Basis"),
+            "lib.__init__",
+            "",
+            "Build the lib.Basis once",
+        ),
+        (Call("copy.deepcopy", 2, "deepcopy"), "copy.deepcopy", "", "Make the copy once"),
+        (None, "", "x = torch.tensor(rows)", "np.stack"),
+        (None, "lib.tokenize", "x = tokenize(text)", "compute it once"),
+    ],
+)
+def test_slow_python_is_told_by_what_the_line_calls(torch_run, call, seen, code, words):
+    visits = [Visit(at(2), None, 2, [call] if call else [])]
+    account = Account(2, visits, samples=[sample([at(2)], "python", 30, seen)])
+    (finding,) = analyze(torch_run(python_in_line_2, account, {2: code})).findings
+    assert (finding.rule, finding.source.line, finding.saving_ns) == ("slow-python", 2, near(30))
+    assert words in finding.fix
+
+
+def test_a_trainer_is_promised_nothing_for_its_own_python(torch_run):
+    account = Account(samples=[sample([at(2)], "python", 30, "trainer.fit")], driver=at(2))
+    (finding,) = analyze(torch_run(python_in_line_2, account)).findings
+    assert (finding.rule, finding.saving_ns) == ("slow-python", None)
+    assert "trainer.fit" in finding.detail
+
+
+def test_under_a_trainer_a_module_has_the_line_that_built_it(torch_run):
+    def program(sim):
+        with on_line(sim, 2), sim.span("cpu_op", "dltoolkit.module encoder"):
+            sim.work(1)
+            sim.cpu_op("aten::addmm", 5000)
+            sim.work(1)
+
+    folder = torch_run(program, Account(driver=at(2), modules={"encoder": at(1)}))
+    lines = select(folder, "SELECT DISTINCT name, source_line FROM ops ORDER BY name")
+    assert lines == [("aten::addmm", 1), ("aten::mm", 9)]
+
+
+@pytest.mark.parametrize(
+    ("carries", "words"), [([], "Call `solve` once"), (["h"], "needs the `h`")]
+)
+def test_tiny_operators_are_found_at_the_loop_that_makes_them(torch_run, carries, words):
+    def program(sim):
+        with on_line(sim, 7):
+            for _ in range(1000):
+                sim.work(20)
+                sim.cpu_op("aten::add", 10)
+
+    visits = [Visit(at(3), None, 40, [Call("solve", 40, "solve")]), Visit(at(7), 0, 2000)]
+    account = Account(2, visits, [InnerLoop(at(2), 3, None, 40, carries)])
+    (finding,) = analyze(torch_run(program, account)).findings
+    assert (finding.rule, finding.source.line) == ("launch-bound", 3)
+    assert finding.saving_ns == near(30 * 19 / 20)
+    assert words in finding.fix
+    assert "torch.compile" not in finding.fix
+
+
+def test_a_switch_is_found_where_it_is_set_and_explains_the_python(torch_run):
+    samples = [sample([at(2)], "traceback", 30), sample([at(9)], "python", 10)]
+    switches = [Switch("anomaly", at(1), "detect_anomaly"), Switch("launch-blocking", None, "X")]
+    code = {1: "Trainer(detect_anomaly=True)"}
+    folder = torch_run(python_in_line_2, Account(samples=samples, switches=switches), code)
+    (finding,) = analyze(folder).findings  # Without a GPU, blocking launches cost nothing.
+    assert (finding.rule, finding.source.line, finding.saving_ns) == ("debug-mode", 1, near(30))
+    assert finding.fix.startswith("Set detect_anomaly=False")
+
+
+@pytest.mark.parametrize(("code", "words"), [("gc.collect()", "Delete"), ("x = []", "gc.freeze")])
+def test_a_line_that_collects_is_told_to_stop(torch_run, code, words):
+    def program(sim):
+        with on_line(sim, 2):
+            sim.cpu_op("Python GC", 20_000)
+
+    (finding,) = analyze(torch_run(program, code={2: code})).findings
+    assert (finding.rule, finding.source.line) == ("gc-pause", 2)
+    assert words in finding.fix
+
+
+def test_an_iterator_for_each_batch_is_told_to_be_made_once(torch_run):
+    def program(sim):
+        loader = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+        with on_line(sim, 2), sim.annotation(loader):
+            sim.work(20_000)
+
+    account = Account(2, [Visit(at(2), None, 2, [Call("torch.DataLoader.__iter__", 2, "iter")])])
+    (finding,) = analyze(torch_run(program, account, {2: "x = next(iter(train))"})).findings
+    assert (finding.rule, finding.source.line, finding.saving_ns) == ("input-stall", 2, near(20))
+    assert "batches = iter(train)" in finding.fix
+    assert "num_workers" not in finding.fix
+
+
+@pytest.mark.parametrize(("rows", "rules"), [(40, ["row-by-row"]), (4, [])])
+def test_indexing_under_autograd_is_priced_by_its_backward_pass(torch_run, rows, rules):
+    numbers = iter(range(1000))
+
+    def program(sim):
+        own = [next(numbers) for _ in range(rows)]
+        for number in own:
+            with on_line(sim, 2), sim.op("aten::select", number):
+                sim.work(2)
+        for number in reversed(own):
+            with sim.backward("SelectBackward0", number):
+                sim.cpu_op("aten::select_backward", 20_000 / rows)
+
+    found = [f for f in analyze(torch_run(program)).findings if f.rule == "row-by-row"]
+    assert [(f.rule, f.source.line, f.saving_ns) for f in found] == [
+        (r, 2, near(20)) for r in rules
+    ]
+
+
+@pytest.mark.parametrize(("carries", "words"), [(["x"], "jax.lax.scan"), ([], "jax.vmap(advance)")])
+def test_a_loop_of_jitted_calls_is_scanned_or_mapped(jax_run, carries, words):
+    visits = [Visit(at(3), None, 400, [Call("jitted", 400, "advance")])]
+    loops = [InnerLoop(at(2), 3, None, 400, carries)]
+    account = Account(2, visits, loops, [sample([at(3)], "jitted", 10)])
+    (finding,) = analyze(jax_run(200, account)).findings
+    assert (finding.rule, finding.source.line, finding.saving_ns) == ("launch-bound", 3, near(10))
+    assert words in finding.fix
+
+
+@pytest.mark.parametrize(("callee", "line"), [("update", 20), ("lib.Optimizer.update", 3)])
+def test_code_outside_jit_names_the_function_to_wrap(jax_run, callee, line):
+    """A library that calls back into the user's model is wrapped itself."""
+    visits = [Visit(at(3), None, 2, [Call(callee, 2, "update")]), Visit(at(20, "update"), 0, 2)]
+    samples = [sample([at(3), at(20, "update")], "eager", 8), sample([at(4)], "jitted", 2)]
+    if "." in callee:
+        visits[1].line = samples[0].lines[1] = at(20, "model")
+    (finding,) = analyze(jax_run(100, Account(2, visits, samples=samples))).findings
+    assert (finding.rule, finding.source.line, finding.saving_ns) == ("launch-bound", line, near(8))
+    assert finding.fix.startswith("Wrap `update`")
+
+
+@pytest.mark.parametrize(("name", "is_callback"), [("debug_callback.0", True), ("dot.1", False)])
+def test_a_callback_is_known_by_its_instruction(jax_run, name, is_callback):
+    report = analyze(jax_run(10, name=name, us=900))
+    savings = [f.saving_ns for f in report.findings if f.rule == "host-callback"]
+    assert savings == [9 * MS] * is_callback
+    assert "slow-python" not in rules_of(report)
+
+
+@pytest.mark.parametrize(
+    ("path", "is_users"),
+    [
+        ("/home/a/project/lib/model.py", True),
+        ("lib/layers.py", True),
+        (r"C:\Python311\Lib\threading.py", False),
+        ("/usr/lib64/python3.11/copy.py", False),
+        ("/env/lib/python3.11/site-packages/unknown/lib/model.py", False),
+    ],
+)
+def test_a_projects_lib_folder_is_its_own(path, is_users):
+    with temporary() as db:
+        assert scalar(db, f"SELECT {is_user_file(literal(path))}") is is_users

@@ -1,0 +1,123 @@
+"""What the recorder learns of a step's lines: counts, which do not depend on any speed."""
+
+import ast
+import runpy
+import textwrap
+
+import forked
+import pytest
+
+from dltoolkit.recording.account import activities, spelling
+from dltoolkit.recording.account.tree import CallTree
+from dltoolkit.recording.lines import LineTracer
+from dltoolkit.recording.sources import UserFiles
+
+SCRIPT = """\
+import fractions
+def compiled(*args, **kwargs):
+    return 0
+def step(number):
+    x = fractions.Fraction(1)
+    for _ in range(30):
+        x = compiled(x, 1.0, rate=number)
+    return [compiled(y, number) for y in range(12)]
+"""
+
+
+def test_turns_calls_and_changing_arguments_are_counted(tmp_path):
+    (file := tmp_path / "train.py").write_text(SCRIPT)
+    step, user_files = runpy.run_path(str(file))["step"], UserFiles()
+    user_files[__file__] = False
+    tracer = LineTracer(user_files)
+    tracer.tree = tree = CallTree(user_files, lambda: None)
+    tracer.start()
+    for number in range(2):
+        step(number)
+        tree.steps += 1
+    tracer.stop()
+    loops = {loop.line[1]: (loop.turns, loop.carries) for loop in tree.loops()}
+    assert loops == {6: (60, ["x"]), 8: (24, [])}
+    calls = {
+        (visit.line[1], call.spelling): (call.count, call.changing)
+        for visit in tree.visits()
+        for call in visit.calls
+        if call.spelling and visit.line[0] == str(file)
+    }
+    assert calls == {
+        (5, "fractions.Fraction"): (2, []),
+        (7, "compiled"): (60, [("rate=number", "value")]),
+        (8, "compiled"): (24, [("number", "value")]),
+    }
+
+
+@pytest.mark.parametrize(
+    ("body", "carries"),
+    [
+        ("h = cell(x[i], h)", ["h"]),
+        ("h = f(x[i]); out[i] = g(h)", []),
+        ("u[i] = u[i - 1] + 1", ["u"]),
+        ("u[i] = u[i] + x[i]", []),
+        ("total += f(x[i])", []),
+        ("total = total + f(x[i])", []),
+        ("u = u + dt * f(u)", ["u"]),
+        ("u += dt * f(u)", ["u"]),
+        ("out.append(f(x[i]))", []),
+        ("out.append(f(out[-1]))", ["out"]),
+        ("self.state = f(self.state)", ["self.state"]),
+    ],
+)
+def test_what_a_loop_carries(body, carries):
+    assert spelling.carried(ast.parse(f"for i in range(9): {body}").body[0]) == carries
+
+
+def test_a_switch_that_is_set_to_false_is_not_where_it_is_on(tmp_path):
+    (file := tmp_path / "train.py").write_text(
+        "set_debug(False)\nparser.add_argument('debug')\nTrainer(debug=False)\n"
+        "def main():\n    Trainer(\n        debug=options.on)\n"
+    )
+    assert list(spelling.mentions(str(file), ("debug", "set_debug"))) == [(6, "main", "debug")]
+
+
+@pytest.mark.parametrize(
+    ("code", "below", "activity", "callee"),
+    [
+        ("y = n.sort(x)", [], "numpy", ""),
+        ("sleep(1)", [], "sleep", ""),
+        ("y = a @ b", [], "python", ""),
+        ("f(x)", ["optax/a.py:update", "jax/_src/lax/lax.py:mul"], "eager", "optax.update"),
+        ("f(x)", ["jax/_src/api.py:block_until_ready"], "waiting", "jax.block_until_ready"),
+        ("f(x)", ["torch/serialization.py:save"], "io", "torch.save"),
+    ],
+)
+def test_a_sample_says_what_the_line_was_doing(tmp_path, code, below, activity, callee):
+    (file := tmp_path / "train.py").write_text(
+        f"import numpy as n\nfrom time import sleep\n{code}\n"
+    )
+    own = (str(file), 3, "<module>")
+    frames = [(f"/site-packages/{each.split(':')[0]}", 1, each.split(":")[1]) for each in below]
+    assert activities.describe((own, *frames), UserFiles())[:3] == ((own,), activity, callee)
+
+
+def test_a_recording_has_the_switch_and_the_origins_of_a_trainers_modules(tmp_path):
+    pytest.importorskip("torch")
+    (library := tmp_path / "site-packages").mkdir()
+    trainer = """\
+        import torch
+        def fit(model, detect_anomaly):
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for _ in range(14):
+                with torch.autograd.set_detect_anomaly(detect_anomaly):
+                    model(torch.ones(2, 2)).sum().backward()
+                    optimizer.step()
+        """
+    (library / "trainer.py").write_text(textwrap.dedent(trainer))
+    source = f"""\
+        import sys; sys.path.append({str(library)!r})
+        import torch, trainer
+        model = torch.nn.Sequential(torch.nn.Linear(2, 2))
+        trainer.fit(model, detect_anomaly=True)
+        """
+    account = forked.record(tmp_path, source, detail="full").notes["account"]
+    (switch,) = account["switches"]
+    assert (switch["name"], switch["set_at"][1], account["driver"][1]) == ("anomaly", 4, 4)
+    assert {path: line[1] for path, line in account["modules"].items()} == {"Sequential": 3, "0": 3}
