@@ -251,3 +251,22 @@ def test_a_callback_is_known_by_its_instruction(jax_run, name, is_callback):
 def test_a_projects_lib_folder_is_its_own(path, is_users):
     with temporary() as db:
         assert scalar(db, f"SELECT {is_user_file(literal(path))}") is is_users
+
+
+@pytest.mark.parametrize("reduces", [4, 1])
+def test_accumulated_batches_need_one_all_reduce(torch_run, reduces):
+    def program(sim):
+        for batch in range(4):
+            with sim.annotation("DistributedDataParallel.forward"):
+                sim.cpu_op("aten::addmm", 1000)
+            sim.cpu_op("torch::autograd::AccumulateGrad", 1)
+            if batch < reduces:
+                sim.cpu_op("torch::distributed::reducer::mul_out", 1)
+                with sim.thread(99), sim.annotation("gloo:all_reduce"):
+                    sim.work(5000)
+        with sim.annotation("Optimizer.step#SGD.step"):
+            sim.cpu_op("aten::add_", 100)
+
+    account = Account(2, [Visit(at(2), None, 8, [Call("torch.Tensor.backward", 8)])])
+    found = [f for f in analyze(torch_run(program, account)).findings if "every" in f.title]
+    assert [(f.source.line, f.saving_ns) for f in found] == [(2, near(15))] * (reduces == 4)

@@ -36,7 +36,7 @@ SELECT count(*) FILTER (name = 'DistributedDataParallel.forward') AS forwards,
     count(*) FILTER (name = 'torch::distributed::reducer::mul_out') AS reduced,
     count(*) FILTER (name ^@ 'Optimizer.step#') AS updates,
     sum(dur_ns) FILTER (name IN ('torch::distributed::reducer::mul_out',
-        'torch.distributed.ddp.reducer::copy_bucket_to_grad')) AS copying_ns
+        'torch.distributed.ddp.reducer::copy_bucket_to_grad'))::BIGINT AS copying_ns
 FROM events"""
 MIN_HOST_SHARE = 0.15  # In the best step: gloo's threads also wait for cores that are busy.
 MANY_COLLECTIVES = 100
@@ -59,6 +59,7 @@ def exposed_communication(run: MeasuredRun) -> Iterator[Finding]:
     communication running, on each step's slowest rank, and at most the transfers themselves.
     Waiting for a late rank is left to `straggler`, since a faster network would not remove it.
     With half of the job's ranks or fewer, the two cannot be told apart and none is claimed.
+    Where DDP all-reduces each accumulated batch, it is the cost of all those but the last.
 
     When it is wrong: if some ranks' traces are missing, the time may be waiting for one of those.
     Without a device it must take 15% of even the best step, as busy cores also delay gloo.
@@ -67,6 +68,9 @@ def exposed_communication(run: MeasuredRun) -> Iterator[Finding]:
     if not any(exposed):
         return
     on_device = needs_device(run)
+    if not run.is_xla and (accumulating := _accumulating(run)):
+        yield accumulating
+        return
     if min(exposed) < MIN_SHARE:
         return
     query = _EXPOSED.format(_MATCHED if sees_peers(run) else _ALONE)
@@ -101,9 +105,6 @@ def exposed_communication(run: MeasuredRun) -> Iterator[Finding]:
         evidence=least,
         query=query,
     )
-    if accumulating := _accumulating(run, finding):
-        yield accumulating
-        return
     if sees_few_ranks(run):
         finding = replace(
             finding,
@@ -120,30 +121,35 @@ def exposed_communication(run: MeasuredRun) -> Iterator[Finding]:
     yield with_remedy(finding, Network(math.inf))
 
 
-def _accumulating(run: MeasuredRun, finding: Finding) -> Finding | None:
-    """The finding, if DDP all-reduces the gradients of several batches for one update."""
+def _accumulating(run: MeasuredRun) -> Finding | None:
+    """A finding if DDP all-reduces the gradients of several batches for one update."""
     row = run.catalog.rows(_PASSES)[0]
     if not (row["updates"] and row["gradients"]) or row["reduced"] < 0.9 * row["gradients"]:
         return None
-    passes = row["forwards"] / row["updates"]
     lines = account(run)
-    backward = [call for _, call in lines.calls(r"\.backward$")] if lines else []
+    backward = list(lines.calls(r"\.backward$")) if lines else []
+    passes = row["forwards"] / row["updates"]
     if lines and backward:  # A model may be called several times for one backward pass.
-        passes = min(passes, sum(lines.per_step(call.count) for call in backward))
-    if passes < 2 or (sees_few_ranks(run) and not backward):
-        return None
+        passes = min(passes, sum(lines.per_step(call.count) for _, call in backward))
+    # The rank that waits least shows the transfers best.
+    rank = min(run.paces, key=lambda each: run.cost(each, *COMMUNICATION))
+    exposed_ns = run.cost(rank, *COMMUNICATION)
     copying_ns = 0 if run.basis == "device" else row["copying_ns"] / row["updates"]
-    calls = [chain[-1] for chain, _ in lines.calls(r"\.backward$")] if lines else []
-    return replace(
-        finding,
+    saving_ns = round((exposed_ns + copying_ns) * (1 - 1 / max(passes, 1)))
+    if passes < 2 or run.share(rank, saving_ns) < MIN_SHARE:
+        return None
+    source = main_source(run.sites(rank, *COMMUNICATION))
+    return Finding(
         title="Gradients are all-reduced after every accumulated batch",
-        detail=f"{finding.detail} DDP does that {passes:.0f} times for each update, where once "
-        "would give the same result.",
+        detail=f"DDP does that {passes:.0f} times for each update, where once would give the same "
+        f"result. Nothing computes for {duration(exposed_ns)} {run.a_step} meanwhile.",
         fix="Run the forward and backward pass of all batches but the last inside "
         "`with model.no_sync():`.",
-        source=Source(*calls[0], exact=True) if calls else finding.source,
-        saving_ns=round(((finding.saving_ns or 0) + copying_ns) * (1 - 1 / passes)),
-        saving_kind="model",
+        source=Source(*backward[0][0][-1], exact=True) if backward else source,
+        saving_ns=saving_ns,
+        saving_kind="bound" if sees_few_ranks(run) else "model",
+        evidence=row,
+        query=_PASSES,
     )
 
 

@@ -85,8 +85,11 @@ def _python_times(lines: Lines) -> Counter[Chain]:
     if not lines.run.is_xla:
         return lines.times("python")
     times: Counter[Chain] = Counter()
+    # Python around a jitted call takes its arguments apart and frees the last results.
+    calling = {tuple(s.lines) for s in lines.facts.samples if s.activity == "jitted"}
     for sample in lines.facts.samples:
-        if sample.lines and sample.activity in _DOING:
+        is_call = tuple(sample.lines) in calling and sample.activity == "python"
+        if sample.lines and sample.activity in _DOING and not is_call:
             times[tuple(sample.lines)] += sample.ns * lines.step_ns // lines.sampled_ns
     exposed = min(lines.spare_ns / max(times.total(), 1), 1)
     return Counter({chain: round(ns * exposed) for chain, ns in times.items()})
