@@ -20,6 +20,7 @@ class Finding:
     code: str | None = None  # The text of that line, where a recording saved it.
     rank: int | None = None
     saving_ns: int | None = None
+    saving_range_ns: tuple[int, int] | None = None  # In which the real gain is expected.
     saving_bytes: int | None = None
     saving_kind: Literal["replay", "model", "bound"] | None = None
     evidence: dict[str, Any] = field(default_factory=dict)

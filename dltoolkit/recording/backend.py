@@ -11,6 +11,7 @@ from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.stacks import Stack
 from dltoolkit.store.clock import Loader
 from dltoolkit.store.notes import Memory
+from dltoolkit.store.observed import Observed
 
 # `opening` runs from the program's start, and is kept only if no better recording follows.
 Purpose = Literal["opening", "timed", "detail"]
@@ -38,6 +39,16 @@ class Census(Protocol):
     def end_step(self, step: int) -> None: ...
 
     def finish(self, user_files: UserFiles) -> Memory: ...
+
+
+class Watcher(Protocol):
+    """Looks at the values that the program works with in the detailed steps."""
+
+    def on_entry(self, frame: FrameType) -> None: ...
+
+    def after_line(self, frame: FrameType, line: int) -> None: ...
+
+    def finish(self) -> Observed: ...
 
 
 class Backend(Protocol):
@@ -86,6 +97,8 @@ class Backend(Protocol):
         """`search` looks for the models that hold them, which takes a moment."""
 
     def census(self) -> Census | None: ...
+
+    def watcher(self) -> Watcher | None: ...
 
     def watch_profilers(self, on_start: Callable[[], None]) -> Callable[[], None]:
         """Call `on_start` before the program's own profiler starts. Returns how to undo this."""

@@ -144,6 +144,8 @@ class Stages:
         tracer.name_modules(modules := backend.modules(search=True))
         if census := backend.census():
             tracer.after_line = census.after_line
+        if watcher := backend.watcher():
+            tracer.on_entry, tracer.leaving_line = watcher.on_entry, watcher.after_line
         execution_trace = self._folder.detail(".et.json")
         notes.detail_start_ns = time.time_ns()
         if is_unsafe := hazards.shows_one(self._folder.path / notes.trace.path):
@@ -170,6 +172,10 @@ class Stages:
                 sources.quote(tracer.seen, notes.lines)
                 self._clock.account.modules = modules.origins() if modules else {}
                 self._opening.window = None
+                if watcher:
+                    notes.observed = watcher.finish()
+                    if stated := notes.observed.width_set_at:
+                        sources.quote([stated[:2]], notes.lines)
                 if census:
                     notes.memory = census.finish(self._user_files)
                     unread = (tensor.unread for tensor in notes.memory.older)

@@ -157,6 +157,10 @@ def together(summary: Summary) -> str:
 def on_savings(summary: Summary) -> list[str]:
     kinds = [finding.saving_kind for finding in summary.findings if finding.saving_ns]
     notes = ["Savings can overlap: do not add them."] if kinds[1:] and not together(summary) else []
+    first = summary.findings[0] if kinds else None
+    if first and first.saving_range_ns and first.saving_kind != "bound":
+        least, most = map(duration, first.saving_range_ns)
+        notes.insert(0, f"Expect the first fix to save between {least} and {most}.")
     replay = summary.replay
     if replay and replay.withheld and kinds:
         notes.append(f"Savings are estimated without replay, as {replay.withheld}.")

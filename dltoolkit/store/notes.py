@@ -10,6 +10,7 @@ from dltoolkit.models.hardware.device import Device
 from dltoolkit.store.account import Account
 from dltoolkit.store.account import Count as Count
 from dltoolkit.store.account import Natural as Natural
+from dltoolkit.store.observed import Observed
 
 VERSION = 1
 
@@ -104,6 +105,7 @@ class Notes(msgspec.Struct):
     warnings: list[str] = []
     memory: Memory | None = None
     account: Account | None = None
+    observed: Observed | None = None
 
 
 def write(content: msgspec.Struct, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Data that is moved for nothing: unused results, needless conversions and unfused chains."""
+"""Work for nothing: unused or repeated results, needless conversions and unfused chains."""
 
 from dltoolkit.store.analysis import Analysis
 from dltoolkit.store.schema.columns import RANK, SOURCE, TRACE
@@ -17,7 +17,10 @@ TABLES = {
                 "`unused`; `cast`, `layout` or `transfer`, then `undone` or `repeated`; `layout "
                 "needless`; `layout kernels` of convolutions; a fusible `chain`, `optimizer "
                 "chain`, `derivative chain` (in a program that takes higher derivatives, which "
-                "torch.compile cannot) or `program chain` (XLA programs in a row).",
+                "torch.compile cannot) or `program chain` (XLA programs in a row); `result "
+                "constant` or `result repeated`; `gradient unread`, `gradient partly unread` or "
+                "`gradient dense`; `inference`, then `tracked` by autograd, `training` or both; "
+                "`padding fixed` or `padding uneven`.",
             ),
             "subject": ("VARCHAR", "The tensor, types or kernel of the costliest instance."),
             "operators": ("VARCHAR[]", "The operators of that instance, in order."),

@@ -78,7 +78,7 @@ def find(graph: TensorGraph) -> Iterator[Case]:
 def _case(graph: TensorGraph, kind: str, conversion: Conversion, gone: list[Node]) -> Case:
     backward = [graph.nodes[id_] for node in gone for id_ in node.backward]
     copies = [node for node in backward if node.name in CONVERSIONS and node.writes]
-    return graph.case(kind, conversion.subject, dict.fromkeys(gone + copies, 0.0), site=gone[0])
+    return graph.case(kind, conversion.subject, dict.fromkeys(gone + copies, 0.0), gone[0].source)
 
 
 def _conversion(node: Node) -> Conversion | None:

@@ -6,10 +6,17 @@ from functools import cached_property
 
 from dltoolkit.analyses.dataflow import DataflowNode, Use, Value, load_nodes, load_uses
 from dltoolkit.analyses.movement.case import Call, Case
+from dltoolkit.analyses.movement.stacks import Stack, stack_of
+from dltoolkit.common.places import Source
 from dltoolkit.db.database import Row
 from dltoolkit.store.analysis import Tables
 
 _TOP = "(FROM dataflow_nodes WHERE top_level AND region IS NULL)"
+_RANDOM = """(regexp_matches(name,
+        'rand|bernoulli|::normal|uniform|multinomial|poisson|exponential_|geometric|cauchy|log_normal'
+        || '|standard_gamma|sample_|binomial|native_dropout|rrelu')
+    OR coalesce(try_cast(arguments ->> 'dropout_p' AS DOUBLE), 0) > 0
+    OR coalesce(try_cast(arguments ->> 'dropout' AS DOUBLE), 0) > 0)"""
 
 # An operator that autograd goes back through is needed, even if nothing reads its result.
 _NODES = f"""
@@ -26,7 +33,8 @@ WITH timed AS (
         AND b.step IS NOT DISTINCT FROM f.step
     GROUP BY ALL)
 SELECT rank, node_id, parent_id, top_level, name, step, phase, opaque, compiled, time_ns,
-    source_file, source_line, source_function, source_exact, timed, backward,
+    source_file, source_line, source_function, source_exact, timed, backward, stack, arguments,
+    node_id IN (SELECT top_id FROM dataflow_nodes WHERE {_RANDOM}) AS is_random,
     try_cast(arguments ->> 'exponent' AS DOUBLE) AS exponent,
     links.node_id IS NOT NULL AS differentiated
 FROM {_TOP} LEFT JOIN timed USING (node_id) LEFT JOIN links USING (node_id)
@@ -48,6 +56,13 @@ class Node(DataflowNode):
         self.timed: list[tuple[int, int | None]] = row["timed"] or []  # Its calls, and their steps.
         self.backward: list[int] = row["backward"] or []
         self.exponent: float | None = row["exponent"]
+        self.is_random: bool = row["is_random"]
+
+    @cached_property
+    def stack(self) -> Stack:
+        """Without a recorded stack, its own line stands alone."""
+        lines = stack_of(tuple(self.row["stack"] or ()))
+        return lines or ((self.source,) if self.source else ())
 
     @cached_property
     def bytes(self) -> int:
@@ -60,6 +75,7 @@ class TensorGraph:
         self.nodes = load_nodes(tables, trace_id, _NODES, Node)
         load_uses(tables, trace_id, _USES, self.nodes)
         self.rank: int | None = next(iter(self.nodes.values())).row["rank"]
+        self.is_compiled = any(node.compiled for node in self.nodes.values())
         self.readers: dict[Value, list[Node]] = defaultdict(list)
         self.last_version: dict[int, int] = {}
         for node in self.nodes.values():
@@ -72,7 +88,12 @@ class TensorGraph:
         return self.last_version[use.storage] > use.version
 
     def case(
-        self, kind: str, subject: str, remains: Mapping[Node, float], site: Node, kept: float = 0.0
+        self,
+        kind: str,
+        subject: str,
+        remains: Mapping[Node, float],
+        source: Source | None,
+        kept: float = 0.0,
     ) -> Case:
         """`remains` is the share of each node's time that stays, and `kept` that of all bytes."""
         calls = [
@@ -81,4 +102,4 @@ class TensorGraph:
             for event_id, step in node.timed
         ]
         names = [node.name for node in remains]
-        return Case(self.trace_id, self.rank, kind, site.source, subject, names, calls)
+        return Case(self.trace_id, self.rank, kind, source, subject, names, calls)

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+import msgspec
+
 from dltoolkit.analyses.movement import timeline
 from dltoolkit.analyses.movement.case import Case
 from dltoolkit.db.database import Row
 from dltoolkit.store.analysis import Tables
+from dltoolkit.store.observed import Observed
 
 _EVIDENCE = f"""
 SELECT * FROM ({timeline.ANY}), (
@@ -17,6 +20,7 @@ SELECT * FROM ({timeline.ANY}), (
 
 _FREED = """
 SELECT storage_id, freed_step FROM tensors WHERE storage_id IS NOT NULL AND freed_ns IS NOT NULL"""
+_OBSERVED = "SELECT coalesce(metadata -> '$.recording.observed', '{}') AS seen FROM traces"
 
 
 def evidence(tables: Tables) -> Row:
@@ -44,7 +48,7 @@ def cases(tables: Tables) -> Iterator[list[Case]]:
 
 def _in_graph(tables: Tables, trace_id: str) -> list[Case]:
     """A call belongs to the first search that finds it: removing it is better than fusing it."""
-    from dltoolkit.analyses.movement import chains, conversions, unused
+    from dltoolkit.analyses.movement import chains, conversions, gradients, padding, repeats, unused
     from dltoolkit.analyses.movement.graph import TensorGraph
 
     graph = TensorGraph(tables, trace_id)
@@ -52,7 +56,23 @@ def _in_graph(tables: Tables, trace_id: str) -> list[Case]:
     removed = list(unused.find(graph, freed))
     taken = _calls(removed)
     removed += (case for case in conversions.find(graph) if taken.isdisjoint(_calls([case])))
-    return [*removed, *chains.find(graph, _calls(removed))]
+    observed = _observed(tables, trace_id)
+    removed += repeats.find(graph, freed, observed.steady, _calls(removed))
+    removed += gradients.unread(graph, freed)
+    shrunk = [
+        *gradients.dense(graph),
+        *gradients.untaken(graph, observed.calls, freed),
+        *padding.find(graph, observed),
+    ]
+    return [*removed, *chains.find(graph, _calls(removed)), *(c for c in shrunk if c.calls)]
+
+
+def _observed(tables: Tables, trace_id: str) -> Observed:
+    """A trace's own header can hold anything under this name, which is passed over."""
+    try:
+        return msgspec.json.decode(tables.rows_of(trace_id, _OBSERVED)[0]["seen"], type=Observed)
+    except msgspec.ValidationError:
+        return Observed()
 
 
 def _calls(found: list[Case]) -> set[int]:

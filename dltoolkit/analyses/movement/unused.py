@@ -16,9 +16,9 @@ _NUDGES = ("aten::add_", "aten::sub_", "aten::mul_", "aten::div_")
 def find(graph: TensorGraph, freed: Mapping[int, int | None]) -> Iterator[Case]:
     """`freed` has the storages that were freed, and the step in which each was."""
     nodes = list(graph.nodes.values())
-    if any(node.compiled for node in nodes):  # Compiled kernels read unseen.
+    if graph.is_compiled:  # Compiled kernels read unseen.
         return
-    trains = any(node.phase == "optimizer" for node in nodes)
+    trains = any(node.phase in ("backward", "optimizer") for node in nodes)
     advances = trains or _has_state(nodes)
     # Otherwise a step's purpose is what it computes last, and what it leaves behind.
     last = {node.step: node for node in nodes if node.reads and node.writes and not advances}
@@ -78,4 +78,4 @@ def _cases(graph: TensorGraph, dead: list[Node]) -> Iterator[Case]:
         result_of.update({use.storage: result for use in node.reads})
     for result, group in groups.items():
         remains = dict.fromkeys(reversed(group), 0.0)
-        yield graph.case("unused", str(result.writes[0]), remains, site=result)
+        yield graph.case("unused", str(result.writes[0]), remains, result.source)

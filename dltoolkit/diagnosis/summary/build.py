@@ -8,6 +8,7 @@ from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis import rules
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.pace import at_pace, pace, unprofiled_ns
+from dltoolkit.diagnosis.promises import promised
 from dltoolkit.diagnosis.summary.busy import busy_time
 from dltoolkit.diagnosis.summary.cautions import cautions
 from dltoolkit.diagnosis.summary.job import job, opening
@@ -46,8 +47,9 @@ def summarize(catalog: Catalog) -> Summary:
     run = MeasuredRun(catalog)
     findings, skipped, outlook = rules.apply(run)
     findings, outlook = at_pace(run, findings, outlook)
-    findings.sort(key=lambda finding: -(finding.saving_ns or 0))
     kept = pace(run)
+    mean_ns = max((each["mean_ns"] for each in run.paces.values()), default=0)
+    findings = promised(findings, kept.ns if kept else mean_ns)
     breakdown = _breakdown(run)
     steps = catalog.rows(_STEPS)[0]
     ranks = max(len(run.paces), 1)

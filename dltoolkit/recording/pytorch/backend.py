@@ -22,6 +22,7 @@ from dltoolkit.recording.lines import LineTracer, Marker, resume, suspend
 from dltoolkit.recording.patching import Undo, patch
 from dltoolkit.recording.pytorch import devices, kineto, loaders, private
 from dltoolkit.recording.pytorch.census import TorchCensus
+from dltoolkit.recording.pytorch.inputs import InputWatcher
 from dltoolkit.recording.pytorch.modules import ModulePaths, Origins
 from dltoolkit.recording.settings import Settings, say
 from dltoolkit.recording.sources import UserFiles, holds
@@ -132,6 +133,9 @@ class TorchBackend:
         except Exception as error:  # It looks at every object of a program that we do not know.
             say(f"The tensors could not be counted: {reason(error)}.")
             return None
+
+    def watcher(self) -> InputWatcher:
+        return InputWatcher(self._user_files)
 
     def watch_profilers(self, on_start: Callable[[], None]) -> Undo:
         if private.is_profiling():

@@ -119,6 +119,9 @@ class JaxBackend:
     def census(self) -> None:
         return None
 
+    def watcher(self) -> None:
+        return None
+
     def watch_profilers(self, on_start: Callable[[], None]) -> Undo:
         def announced(start: Callable[..., Any]) -> Callable[..., Any]:
             @functools.wraps(start)

@@ -17,6 +17,11 @@ TABLES = {
             "arguments": ("JSON", "An object of the arguments that are not tensors, by name."),
             "compiled": ("BOOLEAN", "It is part of compiled code."),
             "opaque": ("BOOLEAN", "It may read or write more than `dataflow_uses` shows."),
+            "stack": (
+                "VARCHAR[]",
+                "The user's running lines as `file(line): function`, the outermost first. Only "
+                "for the top-level nodes of a PyTorch recording.",
+            ),
         }
         | REGION
         | {

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Mapping
 from dataclasses import replace
 
+from dltoolkit.common.places import source_of
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import GUILTY_RATIO, MeasuredRun
 from dltoolkit.diagnosis.rules.base import Rule
@@ -11,19 +12,57 @@ from dltoolkit.diagnosis.rules.shared.lateness import START, Lateness, lateness
 
 WIDER_RATIO = 1.25  # A fix that gains this much more than evening out helps every rank.
 
+_REMOVING = ("unused-tensor", "repeated-work")
+_REPEATING = """
+SELECT source_file, source_line, source_function, source_exact FROM ops LEFT JOIN (
+    SELECT DISTINCT trace_id, event_id, true AS repeats FROM avoidable_calls
+    SEMI JOIN (FROM avoidable_work WHERE kind = 'result constant') USING (case_id)
+) USING (trace_id, event_id)
+WHERE top_level GROUP BY ALL HAVING sum(dur_ns) FILTER (repeats) > 0.9 * sum(dur_ns)"""
+
 
 def without_moot(findings: list[Finding]) -> list[Finding]:
     """A line that can go needs no advice on making it faster."""
-    own = next((finding for finding in findings if finding.rule == "unused-tensor"), None)
-    if not (own and own.source and own.source.exact):
+    findings = [finding for finding in findings if not _has_rewrite(finding, findings)]
+    for own in [finding for finding in findings if finding.rule in _REMOVING]:
+        if own.source and own.source.exact and own in findings:
+            findings = [
+                finding
+                for finding in findings
+                if finding is own
+                or finding.source != own.source
+                or (finding.saving_ns or 0) > (own.saving_ns or 0)
+            ]
+    return findings
+
+
+def _has_rewrite(finding: Finding, findings: list[Finding]) -> bool:
+    """A rule on linear algebra says of the same line what to write."""
+    return finding.rule == "repeated-work" and any(
+        "rewritten" in other.evidence
+        and other.source == finding.source
+        and WIDER_RATIO * (other.saving_ns or 0) >= (finding.saving_ns or 0)
+        for other in findings
+    )
+
+
+def _outside_repeats(run: MeasuredRun, findings: list[Finding]) -> list[Finding]:
+    """Repeated work is reported at its outermost line, and the lines that it calls go with it."""
+    if not any(finding.rule == "repeated-work" for finding in findings):
         return findings
-    return [
-        finding
-        for finding in findings
-        if finding is own
-        or finding.source != own.source
-        or (finding.saving_ns or 0) > (own.saving_ns or 0)
-    ]
+    inner = {source_of(row) for row in run.catalog.rows(_REPEATING)}
+    return [f for f in findings if f.rule == "repeated-work" or f.source not in inner - {None}]
+
+
+def _is_explained(line: Finding, findings: list[Finding]) -> bool:
+    """Another finding is on the costly line, slows every line, or is large enough to hold it."""
+    return any(
+        other.source == line.source
+        or other.rule == "debug-mode"
+        or (other.saving_ns or 0) * 2 >= line.evidence["per_step_ns"]
+        for other in findings
+        if other.rule != "costly-line"
+    )
 
 
 def told_once(
@@ -34,6 +73,8 @@ def told_once(
     If the cause holds up only that rank, `straggler` stays and takes the other's fix. If removing
     it gains clearly more, all ranks suffer from it, and the other stays and names the late rank.
     """
+    findings = _outside_repeats(run, findings)
+    findings = [f for f in findings if f.rule != "costly-line" or not _is_explained(f, findings)]
     own = next((finding for finding in findings if finding.rule == "straggler"), None)
     late = lateness(run)
     if not late or not late.reason:

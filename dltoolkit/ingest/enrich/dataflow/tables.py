@@ -22,7 +22,7 @@ from dltoolkit.store.schema import ATTRIBUTION, TABLES
 
 MIN_MATCHED = 0.9  # Of the top-level operators. Ids start alike in every run.
 
-_FROM_GRAPH = ("node_id", "parent_id", "top_id", "top_level", "name", "compiled", "opaque")
+_FROM_GRAPH = ("node_id", "parent_id", "top_id", "top_level", "name", "compiled", "opaque", "stack")
 _NODE_TYPES = {name: TABLES["dataflow_nodes"].types[name] for name in _FROM_GRAPH} | {
     "arguments": "JSON",
     "primitive": "BOOLEAN",

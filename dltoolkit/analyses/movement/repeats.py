@@ -1,0 +1,112 @@
+"""Operators that compute a value again: within a step, or in every step.
+
+Each value gets a number, which is the same wherever the same operator had the same inputs.
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping
+
+from dltoolkit.analyses.dataflow import Use, Value
+from dltoolkit.analyses.movement.case import Case
+from dltoolkit.analyses.movement.graph import Node, TensorGraph
+from dltoolkit.analyses.movement.stacks import whole_lines
+from dltoolkit.common.places import Source
+
+MAX_SHARE = 0.9  # A program that does not train, and repeats more, is a benchmark.
+
+_UNKNOWN_CONTENT = ("empty", "lift_fresh", "set_", "resize")
+_NUMBERS = ("float64", "int64", "bool", "complex128")  # How Python's numbers are wrapped.
+
+
+class _Numbering:
+    def __init__(self, freed: Collection[int], steady: Mapping[str, list[int]]) -> None:
+        self._freed = freed
+        self._steady = {(file, line) for file, lines in steady.items() for line in lines}
+        self._count = itertools.count()
+        self._known: dict[Hashable, int] = defaultdict(self._count.__next__)
+        self._values: dict[Value, int] = {}
+        self._latest: dict[int, int] = {}  # By storage.
+        self._turns: Counter[Hashable] = Counter()
+
+    def of(self, node: Node) -> int:
+        is_unknown = any(word in node.name for word in _UNKNOWN_CONTENT)
+        if is_unknown or node.opaque or node.is_random:
+            number = next(self._count)
+        else:
+            # A write to a part of a tensor leaves the rest as it was.
+            changed = (use for use in node.writes if not use.creates)
+            before = tuple(self._latest.get(use.storage, -1 - use.storage) for use in changed)
+            inputs = tuple(self._input(node, use) for use in node.reads)
+            outputs = tuple((use.view[1:], use.dtype, use.device) for use in node.writes)
+            number = self._known[node.name, node.row["arguments"], inputs, before, outputs]
+        for place, use in enumerate(node.writes):
+            self._values[use.value] = self._latest[use.storage] = self._known[number, place]
+        return number
+
+    def _input(self, node: Node, use: Use) -> Hashable:
+        if use.value in self._values:
+            return self._values[use.value], use.view[1:], use.dtype
+        if not use.shape and use.dtype in _NUMBERS and use.device == "cpu":
+            if not (node.source and (node.source.file, node.source.line) in self._steady):
+                return next(self._count)
+            self._turns[node.step, node.stack] += 1  # A line may hold several numbers.
+            return node.stack, self._turns[node.step, node.stack]
+        # What no operator made and is then freed may give its address to another such tensor.
+        return next(self._count) if use.storage in self._freed else (use.view, use.dtype)
+
+
+def find(
+    graph: TensorGraph, freed: Collection[int], steady: Mapping[str, list[int]], taken: set[int]
+) -> Iterator[Case]:
+    """`steady` has the lines whose Python numbers do not change; `taken`, calls that go anyway."""
+    nodes = [node for node in graph.nodes.values() if node.writes]
+    if graph.is_compiled or not nodes:
+        return
+    numbering = _Numbering(freed, steady)
+    first: dict[int, Node] = {}
+    first_in_step: dict[tuple[int, int | None], Node] = {}
+    constant, again = set(), {}
+    for node in nodes:
+        number = numbering.of(node)
+        if node.phase not in ("forward", "input"):
+            continue
+        earlier = first_in_step.setdefault((number, node.step), node)
+        if first.setdefault(number, node).step != node.step and not node.differentiated:
+            constant.add(node)
+        elif earlier is not node:
+            again[node] = earlier
+    last = [node for node in nodes if node.step == nodes[-1].step]
+    total_ns = sum(node.time_ns for node in last)
+    is_all = sum(node.time_ns for node in last if node in constant) > MAX_SHARE * total_ns
+    if is_all and not any(node.phase == "optimizer" for node in last):
+        return
+    found = _keepable(last, constant | again.keys())
+    found = {node for node in found if not any(event in taken for event, _ in node.timed)}
+    whole = whole_lines({node: node.stack for node in last if node.phase != "backward"}, found)
+    groups: dict[tuple[str, Source | None], list[Node]] = defaultdict(list)
+    for node in (node for node in last if node in found):
+        kind = "result constant" if node in constant else "result repeated"
+        groups[kind, whole.get(node, node.source)].append(node)
+    for (kind, source), group in groups.items():
+        shared = (n for n in group if n in again and again[n].differentiated)
+        backward = [graph.nodes[number] for node in shared for number in node.backward]
+        remains = dict.fromkeys(sorted(group, key=lambda node: -node.bytes) + backward, 0.0)
+        yield graph.case(kind, str(group[-1].writes[0]), remains, source)
+
+
+def _keepable(nodes: list[Node], repeats: set[Node]) -> set[Node]:
+    """Those whose results new work goes on to read, and does not overwrite."""
+    needed: set[int] = set()
+    overwritten: set[int] = set()
+    kept = set()
+    for node in reversed(nodes):
+        written = {use.storage for use in node.writes}
+        if node not in repeats or not overwritten.isdisjoint(written):
+            overwritten |= written
+        elif needed.isdisjoint(written):
+            continue
+        else:
+            kept.add(node)
+        needed.update(use.storage for use in node.reads)
+    return kept

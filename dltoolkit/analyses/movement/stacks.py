@@ -1,0 +1,40 @@
+"""The line to change is often not the one that computes, but one of its callers."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import TypeVar
+
+from dltoolkit.common.places import Source
+
+WHOLE = 0.9  # Of a line's operators.
+
+_LINE = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
+
+Stack = tuple[Source, ...]  # The outermost first.
+T = TypeVar("T")
+
+
+@lru_cache(maxsize=4096)
+def stack_of(lines: tuple[str, ...]) -> Stack:
+    """From a value of `dataflow_nodes.stack`."""
+    matches = filter(None, map(_LINE.fullmatch, lines))
+    return tuple(Source(match[1], int(match[2]), match[3], True) for match in matches)
+
+
+def whole_lines(stacks: Mapping[T, Stack], chosen: Collection[T]) -> dict[T, Source]:
+    """For each chosen operator, its outermost line that runs hardly any but chosen ones."""
+    counts: Counter[tuple[Stack, bool]] = Counter()
+    for (stack, is_chosen), count in Counter((s, n in chosen) for n, s in stacks.items()).items():
+        for depth in range(len(stack)):
+            counts[stack[: depth + 1], is_chosen] += count
+
+    def line_of(stack: Stack) -> Source | None:
+        for outer in (stack[: depth + 1] for depth in range(len(stack))):
+            if counts[outer, True] >= WHOLE * (counts[outer, True] + counts[outer, False]):
+                return outer[-1]
+        return None
+
+    lines = {stack: line_of(stack) for stack in {stacks[n] for n in chosen if n in stacks}}
+    return {node: line for node in chosen if node in stacks and (line := lines[stacks[node]])}

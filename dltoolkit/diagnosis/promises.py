@@ -1,0 +1,31 @@
+"""What a report promises: each saving within the step, with its range, and the largest first."""
+
+from dataclasses import replace
+
+from dltoolkit.diagnosis.findings import Finding
+
+SPREAD = 0.3  # Of the saving, or of what it leaves of the step if that is less.
+STEP_SPREAD = 0.05  # Of the step: by so much two runs of one program differ.
+COSTLY_WEIGHT = 0.4  # Of the time of a costly line, which has no saving to be ranked by.
+
+
+def promised(findings: list[Finding], step_ns: int) -> list[Finding]:
+    """`step_ns` is the step of which the savings are shares."""
+    return sorted((_ranged(finding, step_ns) for finding in findings), key=_weight, reverse=True)
+
+
+def _ranged(finding: Finding, step_ns: int) -> Finding:
+    if not finding.saving_ns or step_ns <= 0:
+        return finding
+    ns = min(finding.saving_ns, step_ns)
+    if finding.saving_kind == "bound":
+        return replace(finding, saving_ns=ns, saving_range_ns=(0, ns))
+    spread = round(SPREAD * min(ns, max(step_ns - ns, ns / 3)) + STEP_SPREAD * step_ns)
+    limits = max(ns - spread, 0), min(ns + spread, step_ns)
+    return replace(finding, saving_ns=ns, saving_range_ns=limits)
+
+
+def _weight(finding: Finding) -> float:
+    if finding.rule == "costly-line":
+        return float(COSTLY_WEIGHT * finding.evidence["per_step_ns"])
+    return finding.saving_ns or 0

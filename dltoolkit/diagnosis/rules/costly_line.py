@@ -1,0 +1,140 @@
+import re
+from collections.abc import Iterator
+
+from dltoolkit.common.places import Source, source_of
+from dltoolkit.common.wording import count, duration, listing, percent, short_name
+from dltoolkit.db.database import Row, literal
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun, totals
+from dltoolkit.diagnosis.rules.base import rule
+from dltoolkit.diagnosis.rules.shared import modelled
+
+MIN_SHARE = 0.30
+MAIN_OPERATORS = 3
+MAIN_SHARE = 0.6  # Of a line. One that runs a whole model has no such few operators.
+NEAR_LIMIT = 0.25
+
+# Tuned libraries run these, and `slow-op` knows when they miss.
+_TUNED = re.compile(r"linear|mm$|matmul|conv|attention|einsum|lstm|gru|rnn|dot|gemm")
+_SLOW_FUNCTIONS = {"power": "a power", "sine": "sin", "cosine": "cos", "tan": "tan"}
+_SLOW_FUNCTIONS |= {"atan2": "arctan2", "cbrt": "cbrt"}
+_HINTS = {
+    "power|::pow": "Write a whole exponent as an integer (x**3, not x**3.0), and a half as sqrt.",
+    "sine|tan$": "Compute it on the smallest array that holds all its values, and only once.",
+    "sort|quantile": "If only a few of the values are needed, use topk or kthvalue.",
+    "::(cat|stack)$": "If a tensor grows piece by piece, gather the pieces and join them once.",
+    "::(repeat|tile)$": "Broadcasting or expand gives the same without a copy.",
+    "eig$|eigvals$": "For a symmetric matrix, eigh is several times faster.",
+    "svd|pinv": "svdvals, svd_lowrank or lstsq do less, if a part of the result is enough.",
+    "cdist|topk": "If the points move slowly, keep their neighbours for several steps.",
+    "nonzero|masked_select": "torch.where keeps the shape, and needs no list of indices.",
+}
+_GENERAL = "Run it less often, on smaller tensors, or find a form that does less work."
+
+_LINE = "source_file = {} AND source_line = {}"
+_COST = """SELECT sum(per_step_ns)::BIGINT AS per_step_ns, arg_max(top_op, per_step_ns) AS top_op
+FROM hotspots WHERE {}"""
+_LIMIT = """SELECT sum(per_step_ns) / (SELECT count(*) FROM rank_pace) AS rated_ns,
+    sum(floor_ns * calls_per_step) / nullif(sum(best_ns * calls_per_step), 0) AS roof_share
+FROM op_sites WHERE floor_ns IS NOT NULL AND {}"""
+_CALLS = """SELECT any_value(name) AS op, arg_max(input_dims, dur_ns) AS input_dims,
+    count(*) / (SELECT sum(steps) FROM rank_pace) AS calls
+FROM steady(ops) WHERE name = {} AND {}"""
+
+# Each fusion counts once, at its slowest kind of function.
+_FUSED = """
+WITH slow AS (
+    SELECT trace_id, parent_id AS node_id, name, source_file, source_line, source_function,
+        source_exact
+    FROM dataflow_nodes WHERE name IN {} AND source_exact
+    QUALIFY row_number() OVER (PARTITION BY trace_id, parent_id ORDER BY name <> 'power', name) = 1
+), fusions AS (
+    SELECT trace_id, node_id, time_ns FROM dataflow_nodes WHERE name = 'fusion')
+SELECT source_file, source_line, source_function, source_exact, name,
+    (sum(time_ns) / (SELECT sum(lanes) FROM rank_pace))::BIGINT AS per_step_ns
+FROM slow JOIN fusions USING (trace_id, node_id) JOIN dataflow_calls c USING (trace_id, node_id)
+SEMI JOIN (FROM windows WHERE role = 'steady') w
+    ON w.trace_id = c.trace_id AND w.step IS NOT DISTINCT FROM c.step
+GROUP BY ALL ORDER BY per_step_ns DESC, source_file, source_line""".strip()
+
+
+@rule("costly-line", "operator speed")
+def costly_line(run: MeasuredRun) -> Iterator[Finding]:
+    """A few operators on one line take much of the step, and no other rule knows why.
+
+    Why: whether work is needed is often known only to its author. So this rule says what the line
+    does, how often and on what sizes. In JAX it also names the functions, such as a power or a
+    sine, that make a fused kernel slow.
+
+    Fix: run the line less often or on less data, or use an operator that does less. The finding
+    has a hint for some operators.
+
+    Saving: none is claimed. A line is reported from 30% of the step, and is ranked as if two fifths
+    of its time could go.
+
+    When it is wrong: the work is needed as it is. Products, convolutions and attention are left to
+    `slow-op`. A line that reaches a quarter of the machine's limit is not reported. The rule needs
+    exact lines.
+    """
+    if not run.paces or run.basis == "missing":
+        return
+    least_ns = MIN_SHARE * max(pace["mean_ns"] for pace in run.paces.values())
+    if run.is_xla and (fused := list(_in_fusions(run, least_ns))):
+        yield from fused
+        return
+    lines: dict[Source, list[Row]] = {}
+    for row in run.catalog.rows("FROM hotspots WHERE source_exact AND source_line IS NOT NULL"):
+        if source := source_of(row):
+            lines.setdefault(source, []).append(row)
+    for source, rows in lines.items():
+        times = totals(rows, "top_op")
+        main = [op for op in times if not _TUNED.search(op)][:MAIN_OPERATORS]
+        if sum(times[op] for op in main) >= max(least_ns, MAIN_SHARE * sum(times.values())):
+            yield from _of_line(run, source, [op for op in main if times[op] * 5 >= times[main[0]]])
+
+
+def _of_line(run: MeasuredRun, source: Source, operators: list[str]) -> Iterator[Finding]:
+    line = _LINE.format(literal(source.file), source.line)
+    cost, limit = (run.catalog.rows(select.format(line))[0] for select in (_COST, _LIMIT))
+    is_rated = limit["roof_share"] is not None and limit["rated_ns"] * 2 >= cost["per_step_ns"]
+    if is_rated and limit["roof_share"] >= NEAR_LIMIT:
+        return
+    names = []
+    for operator in operators:
+        calls = run.catalog.rows(_CALLS.format(literal(operator), line))[0]
+        if calls["op"]:
+            often = count(max(round(calls["calls"]), 1), "call")
+            names.append(f"{modelled.describe(calls)} ({often})")
+        else:
+            names.append(short_name(operator))
+    pace = f" It runs at {percent(limit['roof_share'])} of the machine's limit." if is_rated else ""
+    yield Finding(
+        title="One line takes much of the time",
+        detail=f"It takes {duration(cost['per_step_ns'])} {run.a_step}, most of it in "
+        f"{listing(names)}.{pace}",
+        fix=_fix(operators[0]),
+        source=source,
+        evidence=cost,
+        query=_COST.format(line),
+    )
+
+
+def _in_fusions(run: MeasuredRun, least_ns: float) -> Iterator[Finding]:
+    query = _FUSED.format(literal(list(_SLOW_FUNCTIONS)))
+    for row in run.catalog.rows(query)[:1]:
+        if (row["per_step_ns"] or 0) >= least_ns:
+            yield Finding(
+                title="A costly function is inside a fused kernel",
+                detail=f"The kernels that compute {_SLOW_FUNCTIONS[row['name']]} for this line "
+                f"take {duration(row['per_step_ns'])} {run.a_step}. For each element, that "
+                "function costs as much as dozens of multiplications.",
+                fix=_fix(row["name"]),
+                source=source_of(row),
+                evidence=row,
+                query=query,
+            )
+
+
+def _fix(operator: str) -> str:
+    hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, operator))
+    return next(hints, _GENERAL)

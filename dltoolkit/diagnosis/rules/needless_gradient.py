@@ -1,0 +1,94 @@
+from collections.abc import Iterator
+
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.rules.base import rule
+from dltoolkit.diagnosis.rules.shared import movement
+
+MIN_SHARE = 0.10  # Sound programs with two models have a few gradients to spare.
+
+_INFERENCE = ("inference tracked", "inference training", "inference tracked and training")
+
+
+@rule("needless-gradient", "wasted tensor work")
+def needless_gradient(run: MeasuredRun) -> Iterator[Finding]:
+    """Autograd computes, or prepares for, gradients that nothing uses.
+
+    Why: `backward` goes through everything that requires a gradient, whether or not an optimizer
+    will read it. A critic's update then runs through the generator too, and a head's through the
+    frozen network below it. An embedding's gradient has a row for every entry, though a batch uses
+    few. And a model that is only evaluated still keeps its activations and applies its dropout,
+    until it is told otherwise.
+
+    Fix: run that part under `torch.no_grad()`, or freeze its weights with `requires_grad_(False)`.
+    Create a large embedding with `sparse=True`. For inference, also call `model.eval()`.
+
+    Saving: the measured time of the backward operators whose results are cleared or never read.
+    For a table, that of the passes over it, less eight times the rows in use. For inference, that
+    of dropout, and an estimate for the memory and the graph that autograd keeps. It is reported
+    from 10% of the step.
+
+    When it is wrong: the gradients are summed over more steps than were recorded before one
+    optimizer reads them, while another updates in each. Dropout is left on to sample predictions.
+    Runs with compiled code are not judged.
+    """
+    movement.needs_graph(run)
+    for kinds, describe in (
+        (("gradient unread", "gradient partly unread"), _unread),
+        (("gradient dense",), _dense),
+        (_INFERENCE, _inference),
+    ):
+        yield from movement.report(run, movement.sites(run, *kinds), describe, MIN_SHARE)
+
+
+def _unread(found: movement.Found) -> tuple[str, str, str]:
+    if found.main["kind"] == "gradient unread":
+        fix = "Run this line under `with torch.no_grad():`, or call .detach() on its result."
+    else:
+        fix = (
+            "Freeze the weights that this pass does not train with .requires_grad_(False), or name "
+            "those that it does: loss.backward(inputs=list(model.parameters()))."
+        )
+    return (
+        "Gradients are computed that nothing uses",
+        "The backward pass goes through this line, but no optimizer reads the gradients that it "
+        f"computes here: {found.cost}.",
+        fix,
+    )
+
+
+def _dense(found: movement.Found) -> tuple[str, str, str]:
+    fix = "Create the nn.Embedding with sparse=True, or use F.embedding(index, table, sparse=True)."
+    if any("sqrt" in name or "adam" in name for name in found.main["operators"]):
+        fix += (
+            " Give its weight to torch.optim.SparseAdam, which leaves unused rows as they are, so "
+            "the results change."
+        )
+    else:
+        fix += " SGD takes such gradients, if it has no weight decay."
+    return (
+        "A table gets a gradient for all its rows, though a step uses few",
+        f"A step looks up at most {found.main['subject']}, but its gradient is filled and applied "
+        f"whole: {found.cost}.",
+        fix,
+    )
+
+
+def _inference(found: movement.Found) -> tuple[str, str, str]:
+    kind, model = found.main["kind"], found.main["subject"]
+    faults, fixes = [], []
+    if "training" in kind:
+        faults.append("runs in training mode")
+        fixes.append(
+            "Call .eval() on the model first. That turns off dropout and the updating of batch "
+            "statistics, so the results change."
+        )
+    if "tracked" in kind:
+        faults.append("keeps its activations for autograd")
+        fixes.append("Run this line under `with torch.no_grad():`.")
+    return (
+        "A model prepares for a backward pass that never comes",
+        f"No gradient is taken through this call, yet {model} {' and '.join(faults)}. That slows "
+        f"its work, of which {found.cost}.",
+        " ".join(fixes),
+    )

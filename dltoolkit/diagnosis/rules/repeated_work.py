@@ -1,0 +1,55 @@
+from collections.abc import Iterator
+
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.rules.base import rule
+from dltoolkit.diagnosis.rules.shared import movement
+
+MIN_SHARE = 0.10
+
+
+@rule("repeated-work", "wasted tensor work")
+def repeated_work(run: MeasuredRun) -> Iterator[Finding]:
+    """The same result is computed again, from tensors that have not changed.
+
+    Why: PyTorch runs every call as it is written. Typical are the neighbours of a fixed mesh, a
+    mask or a table of positions that is built in `forward`, and a model that is called twice on
+    one batch.
+
+    Fix: compute it once and keep it, which costs the memory of the result. In a module, make it in
+    `__init__` and keep it with `register_buffer`.
+
+    Saving: the measured time of the repeats. It is reported from 10% of the step.
+
+    When it is wrong: the inputs change less often than every step, or through an extension that
+    leaves no record. A Python number counts as unchanged if the variables that its line names are,
+    so one that a function keeps to itself is missed. Work on tensors made anew from NumPy or from
+    lists is not seen to repeat. A program that trains nothing and repeats over 90% of its work is
+    taken for a benchmark. Runs with compiled code are not judged.
+    """
+    movement.needs_graph(run)
+    for kind, describe in (("result constant", _constant), ("result repeated", _repeated)):
+        yield from movement.report(run, movement.sites(run, kind), describe, MIN_SHARE)
+
+
+def _cost(found: movement.Found) -> str:
+    names = movement.operator_names(found.main)
+    return f"To compute this {found.main['subject']} ({names}), {found.cost}."
+
+
+def _constant(found: movement.Found) -> tuple[str, str, str]:
+    where = "in __init__" if found.main["source_function"] == "forward" else "before the loop"
+    return (
+        "The same result is computed in every step",
+        f"Its inputs do not change from one step to the next. {_cost(found)}",
+        f"Compute it once, {where}, and keep it. If a library computes it, look for an option "
+        "such as cached=True.",
+    )
+
+
+def _repeated(found: movement.Found) -> tuple[str, str, str]:
+    return (
+        "The same result is computed more than once in a step",
+        f"Its inputs have not changed since it was first computed. {_cost(found)}",
+        "Keep the first result in a variable, and use that here. In a loop, compute it before.",
+    )
