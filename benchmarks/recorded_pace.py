@@ -18,16 +18,19 @@ import dltoolkit
 LIMIT = 0.15
 
 
-def own_ns(command: list[str]) -> int:
-    done = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
+def own_ns(command: list[str], python: str = sys.executable) -> int:
+    done = subprocess.run([python, *command], capture_output=True, text=True, check=True)
     return int(re.findall(r"step_ns=(\d+)", done.stdout)[-1])
+
+
+def record(program: list[str], folder: Path, python: str = sys.executable) -> int:
+    """The program's own step while it is recorded."""
+    return own_ns(["-m", "dltoolkit", "record", "-o", str(folder), "--no-report", *program], python)
 
 
 def pair(program: list[str], folder: Path) -> tuple[int, int, int]:
     """The program's own step, plain and recorded, and the reported one."""
-    plain_ns = own_ns(program)
-    record = ["-m", "dltoolkit", "record", "-o", str(folder), "--no-report"]
-    recorded_ns = own_ns([*record, *program])
+    plain_ns, recorded_ns = own_ns(program), record(program, folder)
     with dltoolkit.open(folder) as run:
         return plain_ns, recorded_ns, run.analyze().step_ns
 

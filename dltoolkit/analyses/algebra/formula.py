@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from dltoolkit.analyses.algebra.bands import Bands
 from dltoolkit.analyses.algebra.costs import machine_of
 from dltoolkit.analyses.algebra.graph import FormulaGraph, Kind, Op
+from dltoolkit.analyses.algebra.plans import multiply
 from dltoolkit.analyses.algebra.terms import NAME, Term, dense_product, library, total, transpose
 from dltoolkit.analyses.algebra.views import View, is_transpose, pull_back
 
@@ -19,6 +20,7 @@ MIN_BANDED = 16  # Rows.
 class Chain:
     written: Term
     factors: list[Term]
+    in_place: Term  # With the brackets as they are written, and each product at its cheapest.
     weight: str = "+"  # As in `terms.total`.
 
 
@@ -92,7 +94,10 @@ class Formula:
             own = (side.written.transposed() for side in (right, left))
             code = dense_product(self.machine, *own).transposed().code
             written = written._replace(code=code, binds=NAME)
-        return Chain(written, left.factors + right.factors, joined(left.weight, right.weight))
+        in_place = multiply(self.machine, left.in_place, right.in_place)
+        return Chain(
+            written, left.factors + right.factors, in_place, joined(left.weight, right.weight)
+        )
 
     def factors(self, view: View, trained: bool) -> Chain:
         """The matrix as a product, through all private products and scalings."""
@@ -106,10 +111,12 @@ class Formula:
                     self.ops.append(op)
                     inner = self.factors(part, trained)
                     written = total(self.machine, [(weight, inner.written)])
-                    return Chain(written, inner.factors, joined(weight, inner.weight))
+                    return Chain(
+                        written, inner.factors, inner.in_place, joined(weight, inner.weight)
+                    )
         term = self._inverse(view, trained) or self._banded(view, trained)
         term = term or self.operand(view, trained)
-        return Chain(term, [term])
+        return Chain(term, [term], term)
 
     def operand(self, view: View, trained: bool = False) -> Term:
         """A named term. The name stands for the matrix as it was made, or else as it is stored."""

@@ -8,6 +8,7 @@ import copy
 import re
 from typing import Any
 
+from dltoolkit.analyses.algebra.respelling import spellings
 from dltoolkit.models.operators import PLAIN_PRODUCTS
 
 MAX_LINE = 400
@@ -34,7 +35,15 @@ def in_own_words(lines: list[str], written: str, rewritten: str) -> tuple[str, s
     pattern, replacement = _parse(written), _parse(rewritten)
     if not (tree and pattern and replacement):
         return None
-    wanted = pattern.body[0].value
+    found = _matched(tree, pattern.body[0].value, replacement)
+    if found or len(replacement.body) > 1 or not isinstance(replacement.body[0], ast.Expr):
+        return found
+    others = spellings(pattern.body[0].value, replacement.body[0].value)
+    return next(filter(None, (_matched(tree, old, new) for old, new in others)), None)
+
+
+def _matched(tree: ast.AST, wanted: ast.expr, replacement: ast.AST) -> tuple[str, str] | None:
+    written, rewritten = ast.unparse(wanted), ast.unparse(replacement)
     matches = {}
     for node in ast.walk(tree):
         names: Names = {}
@@ -56,7 +65,9 @@ def in_own_words(lines: list[str], written: str, rewritten: str) -> tuple[str, s
             name = f"matrix{first.count('; ') or ''}"
             first += f"{name} = {ast.unparse(bound)}; "  # So that it is computed once.
             names[key] = ast.Name(name)
-    return text, first + ast.unparse(_Substitute(names).visit(replacement)).replace("\n", "; ")
+    return text, first + ast.unparse(_Substitute(names).visit(ast.parse(rewritten))).replace(
+        "\n", "; "
+    )
 
 
 def _parse(code: str) -> Any:

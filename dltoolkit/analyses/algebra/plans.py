@@ -25,7 +25,7 @@ def cheapest(machine: Machine, factors: tuple[Term, ...]) -> Term:
     for span in range(1, len(factors)):
         for i in range(len(factors) - span):
             ways = (
-                _multiply(machine, best[i, k], best[k + 1, i + span])
+                multiply(machine, best[i, k], best[k + 1, i + span])
                 for k in reversed(range(i, i + span))
             )
             best[i, i + span] = min(ways, key=lambda term: term.cost)
@@ -47,7 +47,8 @@ def squared(machine: Machine, factors: list[Term]) -> Term | None:
     return whole._replace(code=f"kept = {half.code}; {whole.code}", cost=half.cost + whole.cost)
 
 
-def _multiply(machine: Machine, left: Term, right: Term) -> Term:
+def multiply(machine: Machine, left: Term, right: Term) -> Term:
+    """The cheapest way to multiply two factors."""
     ways = [dense_product(machine, left, right, spelled=True)]
     for special, other, on_left in ((left, right, True), (right, left, False)):
         if special.special and special.rows > 1:

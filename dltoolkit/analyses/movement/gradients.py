@@ -1,6 +1,6 @@
 """Autograd's work that serves nothing: unread gradients, dense ones, and unused graphs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from dltoolkit.analyses.dataflow import Use
@@ -30,15 +30,19 @@ def unread(graph: TensorGraph, freed: Collection[int]) -> Iterator[Case]:
     dead = _dead(graph, freed)
     if not dead or len(dead) == len(backward):  # No gradient at all is used in these steps.
         return
+    # At the graph's ends, it is not known what became of some gradients.
+    ((step, _),) = Counter(node.step for node in backward if node in dead).most_common(1)
+    backward = [node for node in backward if node.step == step]
     forward = {graph.nodes[n]: node for node in graph.nodes.values() for n in node.backward}
     stacks = {node: forward[node].stack for node in backward if node in forward}
     whole = whole_lines(stacks, dead)
     groups: dict[tuple[str, Source | None], list[Node]] = defaultdict(list)
     group_of: dict[int, tuple[str, Source | None]] = {}
+    feeds = {use.storage: line for node, line in whole.items() for use in node.reads}
     for node in (node for node in backward if node in dead):
         key = "gradient partly unread", node.source
-        if node in whole:
-            key = "gradient unread", whole[node]
+        if line := whole.get(node) or feeds.get(node.writes[0].storage):
+            key = "gradient unread", line
         elif node not in forward:  # It adds to `.grad` what another has computed.
             key = next(
                 (group_of[u.storage] for u in node.reads[::-1] if u.storage in group_of), key

@@ -89,6 +89,8 @@ def find(
         kind = "result constant" if node in constant else "result repeated"
         groups[kind, whole.get(node, node.source)].append(node)
     for (kind, source), group in groups.items():
+        if all(use.size == 1 for node in group for use in node.reads + node.writes):
+            continue  # Such as the 1 with which `backward` begins.
         shared = (n for n in group if n in again and again[n].differentiated)
         backward = [graph.nodes[number] for node in shared for number in node.backward]
         remains = dict.fromkeys(sorted(group, key=lambda node: -node.bytes) + backward, 0.0)

@@ -20,7 +20,7 @@ TABLES = {
             "stack": (
                 "VARCHAR[]",
                 "The user's running lines as `file(line): function`, the outermost first. Only "
-                "for the top-level nodes of a PyTorch recording.",
+                "for the top-level nodes of a PyTorch recording, outside the backward pass.",
             ),
         }
         | REGION

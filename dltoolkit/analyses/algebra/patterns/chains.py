@@ -9,6 +9,8 @@ from dltoolkit.analyses.algebra.plans import INVERSES, STRUCTURES, cheapest, squ
 from dltoolkit.analyses.algebra.rewrite import Rewrite, costliest, propose
 from dltoolkit.analyses.algebra.terms import total
 
+PLAIN_GAIN = 0.9  # Of the best plan's. A plan that gains this much and moves no bracket is shown.
+
 
 def find(graph: FormulaGraph, bands: Bands) -> Iterator[Rewrite]:
     """One plan may do all three. It is named for the brackets if they give half of its gain."""
@@ -18,13 +20,19 @@ def find(graph: FormulaGraph, bands: Bands) -> Iterator[Rewrite]:
             continue
         formula = Formula(graph, bands, root)
         chain, machine = formula.chain(root), formula.machine
+        # The product before a layer is the user's formula, and is judged by itself.
+        if root.layer and not graph.is_xla and chain.factors[2:] and chain.in_place.used:
+            continue
         seen.update(formula.ops)
         if len(chain.factors) == 2 and not any(factor.special for factor in chain.factors):
             continue
         best = cheapest(machine, tuple(chain.factors))
         dense = cheapest(machine, tuple(factor.made() for factor in chain.factors))
         rule, form, blamed = "chain-order", "chain", costliest(formula.ops)
-        if (chain.written.cost - dense.cost) * 2 < chain.written.cost - best.cost:
+        gain, plain = chain.written.cost - best.cost, chain.in_place
+        is_plain = bool(plain.used) and chain.written.cost - plain.cost >= PLAIN_GAIN * gain
+        best = plain if is_plain else best
+        if is_plain or (chain.written.cost - dense.cost) * 2 < gain:
             if kinds := best.used & INVERSES:
                 rule, form = "explicit-inverse", min(kinds)
                 blamed = costliest([op for op in formula.ops if op.kind == "inverse"])

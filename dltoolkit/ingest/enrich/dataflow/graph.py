@@ -18,7 +18,6 @@ _PRIMITIVE = re.compile(r"^\w+::\w+$|^triton_|cpp_fused")
 _COMPILED = re.compile(r"Torch-Compiled|CompiledFunction|## Call Compiled|triton_|\w*cpp_fused")
 # Other calls that are given tensors, such as a custom function, may do anything with them.
 _BOOKKEEPING = re.compile(r"Backward\d+$|^torch::autograd::|^(detach_?|record_param_comms)$")
-_LINE = "dltoolkit.line "
 _EXPORTS = ("aten::resolve_conj", "aten::resolve_neg")  # All that numpy() and tolist() leave.
 _NUMBERS = ("float64", "int64", "bool", "complex128")  # How Python's numbers are wrapped.
 
@@ -51,7 +50,6 @@ class ExecutionGraph:
         self._converted: _Life | None = None  # The newest storage, if `to` has just returned it.
         self._epoch = 0  # Rises when compiled code may have written to any storage.
         self._parts: dict[int, list[Call]] = {}
-        self._stacks: dict[int, tuple[str, ...]] = {}
         for call, compiled in self._outermost(trace):
             self._epoch += compiled
             self._reachable = None
@@ -65,11 +63,6 @@ class ExecutionGraph:
             operator, compiled = around.get(call.parent, (None, False))
             primitive, compiles = _PRIMITIVE.search(call.name), bool(_COMPILED.match(call.name))
             around[call.id] = (call.id if primitive else operator, compiled or compiles)
-            if operator is None:
-                stack, line = self._stacks.get(call.parent, ()), call.name.removeprefix(_LINE)
-                if call.name.startswith("ProfilerStep#"):  # It marks the running lines anew.
-                    stack = ()
-                self._stacks[call.id] = stack if line == call.name else (*stack, line)
             if operator is not None:
                 if primitive:
                     self._parts.setdefault(operator, []).append(call)
@@ -90,7 +83,6 @@ class ExecutionGraph:
             "arguments": _arguments(call, known.names),
             "compiled": compiled,
             "opaque": not is_aten or not all(view.address for view in inputs + outputs),
-            "stack": self._stacks.get(call.id) or None,
             "primitive": bool(_PRIMITIVE.search(call.name)),
             "record_id": call.record_id,
             "thread": call.thread,

@@ -22,7 +22,7 @@ from dltoolkit.store.schema import ATTRIBUTION, TABLES
 
 MIN_MATCHED = 0.9  # Of the top-level operators. Ids start alike in every run.
 
-_FROM_GRAPH = ("node_id", "parent_id", "top_id", "top_level", "name", "compiled", "opaque", "stack")
+_FROM_GRAPH = ("node_id", "parent_id", "top_id", "top_level", "name", "compiled", "opaque")
 _NODE_TYPES = {name: TABLES["dataflow_nodes"].types[name] for name in _FROM_GRAPH} | {
     "arguments": "JSON",
     "primitive": "BOOLEAN",
@@ -68,13 +68,25 @@ ASOF LEFT JOIN launching b
     ON b.pid = o.pid AND b.tid = o.tid AND b.start_ns < o.start_ns + o.dur_ns
 GROUP BY node_id"""
 
+# By time, since an execution trace's own parents go wrong where a step ends within a line. That
+# line is marked twice.
+_STACKS = """
+SELECT node_id, list(line ORDER BY from_ns, to_ns DESC) AS stack FROM (
+    SELECT node_id, line, min(from_ns) AS from_ns, max(to_ns) AS to_ns
+    FROM (SELECT node_id, o.start_ns FROM nodes n JOIN observed USING (node_id)
+        JOIN detail_ops o USING (event_id) WHERE n.top_level AND phase <> 'backward')
+    JOIN (SELECT name[16:] AS line, start_ns AS from_ns, start_ns + dur_ns AS to_ns
+        FROM detail_events WHERE name ^@ 'dltoolkit.line ' AND kind = 'python')
+    ON start_ns >= from_ns AND start_ns < to_ns GROUP BY ALL)
+GROUP BY node_id"""
+
 _NODES = f"""
-SELECT n.*, event_id, start_ns, dur_ns, (SELECT min(rank) FROM timed_ops) AS rank,
+SELECT n.*, stack, event_id, start_ns, dur_ns, (SELECT min(rank) FROM timed_ops) AS rank,
     coalesce(calls, 0) AS calls, host_ns, t.device_ns, coalesce(t.device_ns, host_ns) AS time_ns,
     if(event_id IS NULL, last_value(step IGNORE NULLS) OVER (ORDER BY node_id), step) AS step,
     {", ".join(name for name in ATTRIBUTION if name != "step")}
 FROM nodes n LEFT JOIN observed USING (node_id) LEFT JOIN detail_ops USING (event_id)
-LEFT JOIN times t USING (node_id) ORDER BY node_id"""
+LEFT JOIN times t USING (node_id) LEFT JOIN ({_STACKS}) USING (node_id) ORDER BY node_id"""
 
 
 @contextlib.contextmanager

@@ -1,0 +1,170 @@
+"""Work that a program need not do, and its near misses. Nothing here depends on speed."""
+
+import re
+
+import forked
+import pytest
+
+import dltoolkit
+from dltoolkit.diagnosis import rules
+from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.promises import promised
+from dltoolkit.diagnosis.rules import needless_gradient, padding, repeated_work
+
+torch = pytest.importorskip("torch")
+
+TRAINING = """\
+import numpy as np, torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Linear(16, 16), nn.Linear(16, 16)
+
+    def forward(self, x):
+        x = self.a(x).relu()
+        return self.b(x)
+
+def nearest(points):
+    distances = torch.cdist(points, points) / 2
+    return distances.topk(16).values
+
+generator, critic, backbone, head = Net(), Net(), Net(), Net()
+large, small, tied = nn.Embedding(5000, 16), nn.Embedding(40, 16), nn.Embedding(4000, 16)
+trained = nn.ModuleList([critic, head, large, small, tied])
+first, second = (torch.optim.SGD(m.parameters(), 1e-3) for m in (trained, generator))
+mesh, moving, data = torch.rand(32, 3), torch.rand(32, 3), torch.rand(20, 32, 16)
+shared, field = np.ones((32, 16), "float32"), torch.rand(32, 16)
+from_numpy = torch.from_numpy(shared)
+
+def step(t):
+    x, words = data[t], torch.randint(40, (32,))
+    first.zero_grad()
+    fake = generator(x)  # gradient unread
+    loss = critic(fake).mean()
+    features = backbone(x)  # gradient unread
+    loss = loss + head(features).mean()
+    rows = large(words)  # gradient dense
+    loss = loss + (rows + small(words)).mean() + (tied(words) @ tied.weight.T).mean()
+    edges = nearest(mesh)  # result constant
+    moving.add_(0.1)
+    moved = nearest(moving)
+    timed = (field * t).sin()
+    shared[:] += 1
+    outside = from_numpy.cos()
+    noisy = nn.functional.dropout(field)
+    once = x.exp()
+    twice = x.exp()  # result repeated
+    total = torch.zeros(32, 16)
+    total += x
+    loss = loss + (edges + moved + timed + outside + noisy + once + twice + total).mean()
+    loss.backward()
+    first.step()
+    second.zero_grad(set_to_none=False)
+    generator(-x).mean().backward()
+    second.step()
+
+for t in range(14):
+    step(t)
+"""
+
+INFERENCE = """\
+import torch
+from torch import nn
+
+def model():
+    return nn.Sequential(nn.Embedding(50, 24), nn.Linear(24, 24), nn.Dropout())
+
+WIDTH = {width}  # padding fixed
+careless, careful, results = model(), model().eval(), []
+
+def step():
+    rows = [torch.randint(1, 50, (n,)) for n in (9, 12, 10, 14)]
+    ids = torch.stack([nn.functional.pad(row, (0, WIDTH - len(row))) for row in rows])
+    results.append(careless(ids).sum().item())  # inference tracked and training
+    with torch.no_grad():
+        results.append(careful(ids).sum().item())
+
+for _ in range(14):
+    step()
+"""
+
+KINDS = "^(gradient|result|inference|padding) "
+
+
+def marked(source):
+    lines = enumerate(source.splitlines(), 1)
+    return {(mark[1], n) for n, line in lines if (mark := re.search(r"  # ([a-z ]+)$", line))}
+
+
+def examine(home, source, monkeypatch):
+    """The kinds with their lines, and each finding's rule, line and fix, however small it is."""
+    recorded = forked.record(home, source, step="step", detail="full")
+    assert recorded.returncode == 0, recorded.stderr
+    modules = {"needless-gradient": needless_gradient, "repeated-work": repeated_work}
+    modules["padding"] = padding
+    for module in modules.values():
+        monkeypatch.setattr(module, "MIN_SHARE", 0)
+    with dltoolkit.open(recorded.folder) as run:
+        select = (
+            f"SELECT kind, source_line FROM avoidable_work WHERE regexp_matches(kind, '{KINDS}')"
+        )
+        measured = MeasuredRun(run._catalog)
+        found = [(name, f) for name in modules for f in rules.get(name).judge(measured)]
+        return set(run.sql(select).rows()), found
+
+
+def test_needless_work_of_training_is_found_at_the_line_to_change(tmp_path, monkeypatch):
+    kinds, found = examine(tmp_path, TRAINING, monkeypatch)
+    assert kinds == marked(TRAINING)
+    fixes = [(name, finding.fix) for name, finding in found]
+    words = ["no_grad()", "sparse=True", "before the loop", "Keep the first result"]
+    assert [name for name, _ in fixes] == ["needless-gradient"] * 2 + ["repeated-work"] * 2
+    assert all(word in fix for word, (_, fix) in zip(words, fixes, strict=True))
+    assert "32 of the 5,000 rows" in found[1][1].detail
+
+
+@pytest.mark.parametrize("width", [96, 16])
+def test_modes_and_padding_are_read_from_the_running_program(tmp_path, monkeypatch, width):
+    source = INFERENCE.format(width=width)
+    kinds, found = examine(tmp_path, source, monkeypatch)
+    assert kinds == {mark for mark in marked(source) if width == 96 or mark[0] != "padding fixed"}
+    assert ".eval()" in found[0][1].fix and "no_grad()" in found[0][1].fix
+    if width == 96:
+        assert "length 9 to 14 are padded to 96" in found[1][1].detail
+
+
+@pytest.mark.parametrize(
+    ("rows", "lengths"),
+    [
+        ([[5, 6, 7] + [0] * 7, [3] * 10], [3, 10]),
+        ([[0] * 7 + [5, 6, 7], [0] * 5 + [1, 2, 3, 4, 5]], [3, 5]),
+        ([[1.5, 2.5] + [0.0] * 8, [1.5] * 4 + [0.0] * 6], [2, 4]),
+        ([[[1.0, 0.0]] * 2 + [[0.0, 0.0]] * 8, [[1.0, 2.0]] * 3 + [[0.0, 0.0]] * 7], [2, 3]),
+        ([[0, 1, 0, 0, 1, 0, 0, 0, 0, 0], [1, 0, 0, 1, 0, 0, 1, 0, 0, 0]], None),  # Sparse flags.
+        ([list(range(10)), list(range(1, 11))], None),
+    ],
+)
+def test_padding_is_told_from_data(rows, lengths):
+    from dltoolkit.recording.pytorch.inputs import _padding
+
+    batch = _padding(torch.tensor(rows))
+    assert (batch and (batch.width, batch.lengths)) == (lengths and (10, lengths))
+
+
+def test_a_saving_stays_within_the_step_and_its_range():
+    def finding(name, **fields):
+        return Finding(rule=name, title="", detail="", fix="", query="", **fields)
+
+    small, bound, line, large = given = [
+        finding("a", saving_ns=100, saving_kind="model"),
+        finding("b", saving_ns=300, saving_kind="bound"),
+        finding("costly-line", evidence={"per_step_ns": 500}),
+        finding("c", saving_ns=1500, saving_kind="replay"),
+    ]
+    told = promised(given, 1000)
+    assert [f.rule for f in told] == [f.rule for f in (large, bound, line, small)]
+    assert [f.saving_ns for f in told] == [1000, 300, None, 100]
+    assert [f.saving_range_ns for f in told] == [(850, 1000), (0, 300), None, (20, 180)]
