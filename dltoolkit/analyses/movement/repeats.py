@@ -18,11 +18,14 @@ MAX_SHARE = 0.9  # A program that does not train, and repeats more, is a benchma
 _UNKNOWN_CONTENT = ("empty", "lift_fresh", "set_", "resize")
 _NUMBERS = ("float64", "int64", "bool", "complex128")  # How Python's numbers are wrapped.
 
+Place = tuple[str, int]
+
 
 class _Numbering:
-    def __init__(self, freed: Collection[int], steady: Mapping[str, list[int]]) -> None:
+    def __init__(self, freed: Collection[int], steady: Collection[Place] | None) -> None:
+        """With None for the steady lines, all are."""
         self._freed = freed
-        self._steady = {(file, line) for file, lines in steady.items() for line in lines}
+        self._steady = steady
         self._count = itertools.count()
         self._known: dict[Hashable, int] = defaultdict(self._count.__next__)
         self._values: dict[Value, int] = {}
@@ -48,7 +51,8 @@ class _Numbering:
         if use.value in self._values:
             return self._values[use.value], use.view[1:], use.dtype
         if not use.shape and use.dtype in _NUMBERS and use.device == "cpu":
-            if not (node.source and (node.source.file, node.source.line) in self._steady):
+            place = node.source and (node.source.file, node.source.line)
+            if self._steady is not None and place not in self._steady:
                 return next(self._count)
             self._turns[node.step, node.stack] += 1  # A line may hold several numbers.
             return node.stack, self._turns[node.step, node.stack]
@@ -63,7 +67,10 @@ def find(
     nodes = [node for node in graph.nodes.values() if node.writes]
     if graph.is_compiled or not nodes:
         return
-    numbering = _Numbering(freed, steady)
+    places = {(file, line) for file, lines in steady.items() for line in lines}
+    if _is_benchmark(nodes, _Numbering(freed, places or None)):
+        return
+    numbering = _Numbering(freed, places)
     first: dict[int, Node] = {}
     first_in_step: dict[tuple[int, int | None], Node] = {}
     constant, again = set(), {}
@@ -77,10 +84,6 @@ def find(
         elif earlier is not node:
             again[node] = earlier
     last = [node for node in nodes if node.step == nodes[-1].step]
-    total_ns = sum(node.time_ns for node in last)
-    is_all = sum(node.time_ns for node in last if node in constant) > MAX_SHARE * total_ns
-    if is_all and not any(node.phase == "optimizer" for node in last):
-        return
     found = _keepable(last, constant | again.keys())
     found = {node for node in found if not any(event in taken for event, _ in node.timed)}
     whole = whole_lines({node: node.stack for node in last if node.phase != "backward"}, found)
@@ -95,6 +98,17 @@ def find(
         backward = [graph.nodes[number] for node in shared for number in node.backward]
         remains = dict.fromkeys(sorted(group, key=lambda node: -node.bytes) + backward, 0.0)
         yield graph.case(kind, str(group[-1].writes[0]), remains, source)
+
+
+def _is_benchmark(nodes: list[Node], numbering: _Numbering) -> bool:
+    """It trains nothing, and its last step computes hardly anything new."""
+    if any(node.phase == "optimizer" for node in nodes):
+        return False
+    numbers = {node: numbering.of(node) for node in nodes}
+    earlier = {number for node, number in numbers.items() if node.step != nodes[-1].step}
+    last = [node for node in nodes if node.step == nodes[-1].step]
+    repeated = sum(node.bytes for node in last if numbers[node] in earlier)
+    return repeated > MAX_SHARE * sum(node.bytes for node in last)
 
 
 def _keepable(nodes: list[Node], repeats: set[Node]) -> set[Node]:

@@ -49,7 +49,7 @@ def summarize(catalog: Catalog) -> Summary:
     findings, outlook = at_pace(run, findings, outlook)
     kept = pace(run)
     mean_ns = max((each["mean_ns"] for each in run.paces.values()), default=0)
-    findings = promised(findings, kept.ns if kept else mean_ns)
+    findings = promised(findings, kept.ns if kept else mean_ns, run.has_steps)
     breakdown = _breakdown(run)
     steps = catalog.rows(_STEPS)[0]
     ranks = max(len(run.paces), 1)

@@ -1,6 +1,7 @@
 """The few sentences that open a report."""
 
 from dltoolkit.common import causes
+from dltoolkit.common.places import source_of
 from dltoolkit.common.wording import duration, listing, percent, short_name
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source, totals
@@ -186,7 +187,11 @@ def _unclaimed(run: MeasuredRun, shares: dict[str, float]) -> str:
     if cause == "driver" and not ((cost := run.without(cause)) and recurs(cost)):
         return ""  # One slow call is no pattern.
     source = main_source(sites)
-    recorded = next(iter(totals(sites, "name" if cause == "python" else "top_op")), "")
+    there = [site for site in sites if source_of(site) == source] if source else sites
+    names = totals(there, "name" if cause == "python" else "top_op")
+    recorded = next(iter(names), "")
+    if source and names.get(recorded, 0) * 2 <= sum(site["per_step_ns"] for site in there):
+        recorded = ""  # Most of that line's time is in something else.
     name = short_name(recorded)
     if source and (not name or source.file in recorded):
         where = str(source)

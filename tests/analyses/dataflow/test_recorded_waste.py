@@ -158,7 +158,7 @@ def test_training_with_autocast_and_checkpoints_wastes_nothing(torch, record):
         h = checkpoint(block, stem(x), use_reentrant=False)
         h = checkpoint(block, h, use_reentrant=True)
         with torch.autocast("cpu"):
-            loss = (block(h) + block(h)).float().square().mean()
+            loss = (block(h) + block(-h)).float().square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
