@@ -62,7 +62,8 @@ def apply(run: MeasuredRun) -> tuple[list[Finding], list[Skipped], Outlook | Non
         run, proposed, partial(told_once, run, _rules(run.catalog.plugins))
     )
     findings = [with_batch_limit(run, finding) for finding in findings]
-    findings.sort(key=lambda f: (-(f.saving_ns or 0), -(f.saving_bytes or 0), f.rule))
+    findings.sort(key=lambda f: (f.rule != "out-of-memory", -(f.saving_bytes or 0), f.rule))
+    findings.sort(key=lambda f: -(f.saving_ns or 0))
     return findings, skipped, outlook
 
 

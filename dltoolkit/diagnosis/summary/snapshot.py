@@ -24,7 +24,10 @@ SELECT s.*, peak_bytes, p.reserved_bytes AS peak_reserved_bytes,
         AS steps
 FROM memory_snapshots s JOIN memory_peaks p ON same_rank(p, s) AND p.device = s.device
 ORDER BY s.device_free_bytes IS NULL, peak_bytes DESC, s.rank, s.device"""
-_HELD = "FROM memory_at_peak WHERE trace_id = {} AND device = {}"
+_HELD = """
+SELECT origin, role, phase, source_file, source_line, source_function, source_exact,
+    sum(bytes)::BIGINT AS bytes
+FROM tensors WHERE live_at_peak AND trace_id = {} AND device = {} GROUP BY ALL ORDER BY ALL"""
 
 _ROLES = {
     "activation": "activations",
@@ -82,8 +85,7 @@ def _snapshot(run: MeasuredRun, state: Row, devices: int) -> Snapshot:
             return "", source
         if row["origin"] != "allocation":
             return _OLDER if has_history else "no line recorded", None
-        is_backward = row["role"] == "gradient" or "Backward" in (row["producer"] or "")
-        return "the backward pass" if is_backward else "no line recorded", None
+        return "the backward pass" if row["phase"] == "backward" else "no line recorded", None
 
     lines = _holders(held, [line(row) for row in held])
     savings = lowering.options(run) if own else []

@@ -263,7 +263,7 @@ def test_a_failure_is_explained(tmp_path, held, request_, reserved, advice):
         gpu.free(at + 9, 1)
 
     report = analyze(loop(tmp_path, fails, steps=1))
-    *lowering, finding = report.findings
+    finding, *lowering = report.findings
     assert [f.rule for f in lowering] == ["memory-pressure"] * ("smaller batch" in finding.fix)
     assert report.verdict.startswith("Memory ran out on cuda:0")
     assert (finding.rule, finding.source.line) == ("out-of-memory", 7)

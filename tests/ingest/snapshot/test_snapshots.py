@@ -64,6 +64,7 @@ def test_the_peak_has_its_roles_and_lines(tmp_path):
         "temporaries": 300,
         "gradients": 100,
     }
+    assert "400 MB the backward pass" in text(report)
     assert "300 MB /job/model.py:12 in forward" in text(report)
     assert "model.py:12" in report.to_markdown()
     with dltoolkit.open(path) as run:
@@ -168,6 +169,25 @@ def test_a_snapshot_adds_memory_to_the_trace_beside_it(tmp_path):
     assert (report.basis, report.peak_memory.bytes) == ("device", 1600 * MB)
     assert "memory-pressure" in rules_of(report) and report.snapshot.roles
     assert analyze(tmp_path / "trace.json").snapshot is None
+
+
+def test_a_trace_keeps_its_own_allocations_and_gains_the_later_failure(tmp_path):
+    memory = {"Device Type": 1, "Device Id": 0, "Addr": 1, "Bytes": MB, "Total Allocated": MB}
+    note = event("cpu_instant_event", "[memory]", 2, 0, **memory) | {"ph": "i"}
+    events = [event("cpu_op", "aten::mm", 0, 9), launch(1, 1), kernel("gemm", 5, 900, 1), note]
+    write_trace(tmp_path / "trace.json", events, baseTimeNanoseconds=START_US * 1000)
+    gpu = training()
+    gpu.alloc(300 * MB, forward(11))
+    gpu.fail(200 * MB, 10 * MB, forward(12))
+    gpu.save(tmp_path / "memory.pickle")
+    assert select(tmp_path, "SELECT sum(bytes) FROM tensors") == [(MB,)]
+    report = analyze(tmp_path)
+    (finding,) = (f for f in report.findings if f.rule == "out-of-memory")
+    assert finding.detail == (
+        "aten::addmm asked for 200 MB while tensors held 900 MB. Most of that: 400 MB of optimizer "
+        "state, 300 MB of other tensors and 200 MB of parameters."
+    )
+    assert report.peak_memory is None  # The trace's is not the job's.
 
 
 def test_a_store_needs_no_file_and_has_nothing_of_the_environment(tmp_path, monkeypatch):
