@@ -29,10 +29,11 @@ WITH recorded AS (
         ON same_rank(d, s) AND d.step = s.step AND NOT false_end
     WINDOW in_order AS (PARTITION BY s.trace_id, s.rank ORDER BY s.start_ns)
 ), paced AS (
-    -- Where the device falls ever further behind, the host's times say nothing of the pace.
+    -- Where the device falls ever further behind, the host's times say nothing of the pace. A lone
+    -- step cannot show that trend, but lasts at least as long as its work.
     SELECT *, median(to_ns - from_ns) OVER r AS host_ns, count(*) OVER r AS total,
         count(end_ns) OVER r > 1 AS several,
-        coalesce(median(work_ns) OVER r > $slow_ratio * host_ns
+        coalesce(median(work_ns) OVER r > if(total = 1, 1 + $lag_share, $slow_ratio) * host_ns
             OR max(end_ns) OVER r - min(begun_ns) OVER r > $slow_ratio * (max(to_ns) OVER r - min(from_ns) OVER r)
             OR greatest(median(growth_ns) OVER r, avg(growth_ns) OVER r) > $lag_share * host_ns, false) AS ahead,
         if(ahead, max(end_ns) OVER (r ORDER BY position), NULL) AS done_ns

@@ -149,6 +149,14 @@ def accumulation(sim, turn):
     update(sim)
 
 
+def loader_is_ahead(sim, turn):
+    if turn == 0:
+        fetch(sim)
+        call(sim, "to")
+    fetch(sim)
+    model(sim)
+
+
 def played(path, body, turns, gpu_only=False):
     sim = Simulator()
     for turn in range(turns):
@@ -178,6 +186,7 @@ def played(path, body, turns, gpu_only=False):
         (five_critics, 3, "optimizer"),
         (twins_after_a_fetch, 3, "optimizer"),
         (accumulation, 3, "optimizer"),
+        (loader_is_ahead, 3, "loader"),
     ],
 )
 def test_a_step_is_a_turn_of_the_outermost_loop(tmp_path, body, turns, origin):
@@ -225,8 +234,31 @@ def loop_over_elements(sim, turn):
         call(sim, "select add_")
 
 
+def one_pass_of_a_loader_that_is_ahead(sim, turn):
+    fetch(sim)
+    call(sim, "to to")
+    fetch(sim)
+    model(sim)
+    backward(sim)
+    update(sim)
+
+
+def one_update(sim, turn):
+    with sim.annotation("Optimizer.step#Own.step"):
+        for _ in range(12):
+            call(sim, PHYSICS)
+
+
 @pytest.mark.parametrize(
-    "body", [one_pass, one_pass_of_a_module, one_pass_compiled_by_layer, loop_over_elements]
+    "body",
+    [
+        one_pass,
+        one_pass_of_a_module,
+        one_pass_compiled_by_layer,
+        loop_over_elements,
+        one_pass_of_a_loader_that_is_ahead,
+        one_update,
+    ],
 )
 def test_layers_and_elements_are_not_steps(tmp_path, body):
     assert select(played(tmp_path, body, 1), STEPS) == [(0, None)]
@@ -283,6 +315,17 @@ def test_the_device_sets_the_pace_when_the_host_runs_ahead(tmp_path, host_ms, un
                 sim.kernel_op("aten::mm", 5000, host_us=100 * host_ms)
     sim.synchronize()
     assert select(sim.write(tmp_path / "t.json"), STEADY) == [(50 * MS, 50 * MS, "device")]
+
+
+@pytest.mark.parametrize(("kernel_us", "step_ms"), [(5000, 4.4 + 50), (4000, 44)])
+def test_a_lone_step_lasts_until_its_work_ends_if_that_takes_longer(tmp_path, kernel_us, step_ms):
+    sim = Simulator()
+    with sim.step():
+        for _ in range(10):
+            sim.kernel_op("aten::mm", kernel_us, host_us=4400)
+    sim.synchronize()
+    ((step_ns, _, _),) = select(sim.write(tmp_path / "t.json"), STEADY)
+    assert step_ns == pytest.approx(step_ms * MS, rel=0.01)
 
 
 def test_a_device_that_trails_by_the_same_does_not_set_the_pace(tmp_path):

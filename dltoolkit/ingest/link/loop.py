@@ -106,6 +106,9 @@ class Loop:
         size = np.diff(places)[len(places) > 2 :].max() if len(places) > 1 else len(self._rows)
         return int(self._end_ns[places[-1] :][:size].max(initial=starts_ns[-1]))
 
+    def calls_between(self, edges_ns: Ints) -> Ints:
+        return np.diff(self._calls_before[np.searchsorted(self._start_ns, edges_ns)])
+
     def covers(self, edges_ns: Ints, share: float = MIN_COVERED_SHARE) -> bool:
         """What surrounds the steps, such as a validation pass, must not go unjudged."""
         working = ~self._test("call", "sync")[self._sequence.values]

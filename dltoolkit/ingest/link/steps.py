@@ -18,6 +18,7 @@ from dltoolkit.ingest.stage import Options, Stage
 MAX_ANCHORS_PER_STEP = 12
 FEW_ANCHORS = 4
 FILLED_SHARE = 0.9
+EMPTY_TURN_RATIO = 4
 MAX_SUGGESTED = 8
 
 
@@ -122,12 +123,25 @@ def _inferred(slices: Slices, track: int) -> Turns | None:
         found.append(Turns("optimizer", np.unique(np.append(slices.start_ns[rows[0]], ends))))
     if len(fetches) > 1:
         starts = slices.start_ns[fetches[:: _per_step(slices, rows, fetches)]]
-        found.append(Turns("loader", np.unique(np.append(starts, slices.end_ns[rows].max()))))
+        edges = np.unique(np.append(starts, slices.end_ns[rows].max()))
+        # A loader that works one batch ahead fetches twice before its first step.
+        calls = loop.calls_between(edges)
+        if len(calls) > 1 and calls[0] * EMPTY_TURN_RATIO < calls[1]:
+            edges = np.delete(edges, 1)
+        found.append(Turns("loader", edges))
     if turns := next((turns for turns in found if len(turns.edges_ns) > 2), None):
         return turns if loop.covers(turns.edges_ns) else None
     if len(regions) > 1 and loop.covers(edges := _started_by(slices, regions, loop)):
         return Turns("annotation", edges)
-    return loop.infer()
+    turns = loop.infer()
+    return None if turns and _is_in_update(slices, turns, updates) else turns
+
+
+def _is_in_update(slices: Slices, turns: Turns, updates: Ints) -> bool:
+    """An optimizer goes through its tensors. Only one that evaluates the model has real steps."""
+    first_ns, last_ns = turns.edges_ns[[1, -2]]
+    around = (slices.start_ns[updates] <= first_ns) & (slices.end_ns[updates] >= last_ns)
+    return turns.origin != "backward" and bool(around.any())
 
 
 def _numbered(slices: Slices, rows: Ints) -> Ints:
