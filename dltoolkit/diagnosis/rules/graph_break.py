@@ -61,7 +61,10 @@ def graph_break(run: MeasuredRun) -> Iterator[Finding]:
     places = dict.fromkeys(
         _place(row) for row in rows if run.share(row["rank"], row["saving_ns"]) >= MIN_SHARE
     )
-    # Many breaks that are each too small to mention are still one thing to fix.
+    # Many breaks are still one thing to fix if each is too small to mention, or if the report
+    # could not say which is which.
+    if len(rows) > len({row["rank"] for row in rows}) and not any(r["source_file"] for r in rows):
+        places = {}
     for query in places or ([_TOGETHER] if rows else []):
         if (saving := run.saving(query)) and saving.share >= MIN_SHARE:
             yield _finding(run, saving)

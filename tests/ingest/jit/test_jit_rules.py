@@ -62,6 +62,24 @@ def test_a_plain_trace_shows_the_break_and_its_stacks_the_line(tmp_path, stacks,
     assert "TORCH_TRACE" in finding.detail
 
 
+def test_breaks_without_a_line_are_counted_together(tmp_path):
+    """Three graphs. The second break is too cheap to be mentioned alone."""
+
+    def body(start, _):
+        return [
+            *(region(f"{n}/0", start + at, 1000 - at - n) for n, at in enumerate((0, 400, 705))),
+            *(
+                graph_call(f"f{n}", start + at, us)
+                for n, (at, us) in enumerate(((10, 290), (410, 290), (710, 280)))
+            ),
+            *(op("aten::mm", start + at, 270) for at in (15, 415, 715)),
+        ]
+
+    finding = only(write(tmp_path, steps(3, 1000, body)), "graph-break")
+    assert "in 2 places" in finding.title
+    assert "2 times a step" in finding.detail
+
+
 def test_graphs_stand_for_their_kernels_where_those_are_not_recorded(tmp_path):
     events = [e for e in steps(3, 1000, broken) if "cpp_fused" not in e["name"]]
     evidence = only(write(tmp_path, events), "graph-break").evidence
