@@ -68,6 +68,7 @@ def short_name(name: str, limit: int = 60) -> str:
     name = re.sub(r"^(.*)\(\d+\): (\S+)$", r"\2 (\1)", name)
     name = re.sub(r"^torch::autograd::CppNode<(?:\w+::)*(\w+).*", r"\1 (backward)", name)
     name = re.sub(r"^cutlass\w*::Kernel2?<(\w+)>.*", r"\1", name)
+    name = re.sub(r"^cutlass::device_kernel<(?:\w+::)*(\w+::\w+).*", r"\1", name)
     if len(name) > limit:
         name = _without_arguments(name.replace("(anonymous namespace)::", ""))
     return cut(name, limit)

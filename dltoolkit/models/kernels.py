@@ -30,8 +30,11 @@ _CLASSES = {
     r"(?i)embedding|compute_grad_weight|sum_and_scatter": "gather",
 }
 _NUMBER_TYPES = {
+    # A product of 8-bit weights and 16-bit inputs widens the weights first.
+    r"(?i)^(?!.*(marlin|fpA_intB|w8a16|mixed_?input))(?=.*(gemm|matmul))"
+    r".*(e4m3|e5m2|fp8|i8i8|_i\d+gemm)|(?-i:^nvjet_(sm\d+_)?q)": "8-bit",
     r"(?i)b?f(p|loat)?16|half|[_(]h\d*(gemm|cudnn)|hmma|e4m3|e5m2|fp8|int8|i8i8|_i\d+gemm"
-    r"|(?-i:^Cijk_\w{4}_\w{4}_[BHF]|^nvjet_(sm\d+_)?[thq])": "16-bit",
+    r"|(?-i:^Cijk_\w{4}_\w{4}_[BHF]|^nvjet_(sm\d+_)?[th])": "16-bit",
     r"(?i)[tx]f32|tensorop_[sc]1688|_s1688gemm|_S_MX_|^nvjet_(sm\d+_)?sss": "tf32",
     r"[dz]\d*gemm|f64f64|<double|^Cijk_\w{4}_\w{4}_[DZ]": "float64",
     r"[sc]gemm|scudnn|ffma|_f32_aligned|<float|^Cijk_\w{4}_\w{4}_[SC]": "float32",
@@ -49,7 +52,7 @@ _LIGHT = ("elementwise", "normalization", "reduction", "copy")
 
 class Kind(NamedTuple):
     work_class: str  # As `ops.op_class`, or `other`.
-    number_type: str | None  # Of a contraction: `16-bit` (or less), `tf32`, `float32`, `float64`.
+    number_type: str | None  # Of a contraction: `8-bit`, `16-bit`, `tf32`, `float32` or `float64`.
     is_arithmetic: bool  # A contraction that faster multiplication would shorten.
     is_fusable: bool  # One of the framework's own passes over memory, which a compiler merges.
     is_softmax: bool

@@ -33,6 +33,6 @@ SELECT trace_id, rank, step, span_id, start_ns, dur_ns, activity, event_id, name
         WHEN activity IN ('operator', 'python', 'runtime') THEN 'launch' ELSE activity END AS brief_cause,
     CASE WHEN brief_cause <> 'launch' OR activity = 'runtime' THEN brief_cause
         WHEN activity = 'python' THEN if(event_id IS NULL AND source_file IS NULL, 'unexplained', 'python')
-        WHEN launches THEN if(event_dur_ns >= $slow_call_ns, 'driver', 'launch')
+        WHEN launches THEN if(in_library, 'driver', 'launch')
         WHEN event_dur_ns <= $tiny_op_ns THEN 'launch' ELSE 'cpu' END AS cause
 FROM host_spans LEFT JOIN (SELECT *, true AS launches FROM slow_launchers) USING (trace_id, event_id);

@@ -7,7 +7,7 @@
 -- run_id = "Run the row belongs to."
 -- rank = "Rank; NULL if unstated."
 -- work_class = "As `ops.op_class`, but from the kernels' names; or `optimizer`, or `other`."
--- number_type = "What two thirds of a class of contractions multiply in: `16-bit` (or less), `tf32`, `float32` or `float64`; NULL if the names do not say."
+-- number_type = "What two thirds of a class of contractions multiply in: `8-bit`, `16-bit`, `tf32`, `float32` or `float64`; NULL if the names do not say."
 -- calls_per_step = "Kernels, or operators on a CPU, as a mean over the steady steps and the working devices."
 -- per_step_ns = "Their time, likewise; overlap counts twice."
 -- share = "Of the time of all classes, from 0 to 1."

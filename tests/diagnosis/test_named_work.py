@@ -48,6 +48,10 @@ def launch(sim, op, kernel, us, **args):
         ("cutlass::Kernel2<cutlass_80_tensorop_d884gemm_64x64>", None, "product", "float64"),
         ("sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_ffma", None, "product", "float32"),
         ("Cijk_Alik_Bljk_BBS_BH_MT256", None, "product", "16-bit"),
+        ("sm90_xmma_gemm_e4m3bf16_e4m3f32_f32_tn_n", None, "product", "8-bit"),
+        ("deep_gemm::fp8_gemm_kernel<__nv_bfloat16>", None, "product", "8-bit"),
+        ("marlin_gemm<half, fp8_e4m3>", None, "product", "16-bit"),
+        ("paged_attention_kernel<half, Fp8KVCacheDataType>", None, "attention", "16-bit"),
         ("Cijk_Ailk_Bjlk_SB_Bias_MT64", None, "product", "float32"),
         ("fbgemm_gpu::permute_2D_data_kernel<false, int>", None, "other", None),
         ("triton_poi_fused_addmm_gelu_1", None, "fused", None),
@@ -68,6 +72,7 @@ def test_sql_and_python_mean_the_same_by_a_contraction():
     [
         ("torch::autograd::CppNode<fbgemm::SplitLookup<float> >", "SplitLookup (backward)"),
         (POINTWISE, "add kernel"),
+        ("void cutlass::device_kernel<flash::AttnBwd<int, 2> >(Params)", "flash::AttnBwd"),
         (f"void cutlass::Kernel2<{SINGLE}>({SINGLE}::Params)", SINGLE),
     ],
 )
@@ -247,3 +252,48 @@ def test_operators_without_a_model_are_part_of_a_cpus_computing(tmp_path):
     report = analyze(sim.write(tmp_path / "t.json"))
     shares = [(work.work_class, work.share) for work in report.busy_time]
     assert shares == [("other", 0.75), ("product", 0.25)]
+
+
+@pytest.mark.parametrize(
+    ("op", "steps", "fix"),
+    [("randn", 3, "device="), ("fft_rfft", 3, "Move the"), ("to", 3, None), ("randn", 1, None)],
+)
+def test_operators_on_the_cpu_that_keep_the_gpu_waiting(play, op, steps, fix):
+    def program(sim):
+        with sim.op(f"aten::{op}"):
+            sim.work(30_000)
+        launch(sim, "mm", HALF, 1000)
+
+    findings = [(f.rule, fix in f.fix, f.saving_ns) for f in play(program, steps=steps).findings]
+    assert findings == ([("cpu-operators", True, about(30 * MS))] if fix else [])
+
+
+@pytest.mark.parametrize(
+    ("waits_us", "driver_ms"), [((20, 2000), 0), ((2000, 20), 2), ((20, 8000), 8)]
+)
+def test_a_call_that_was_quick_before_is_not_blamed_on_the_driver(play, waits_us, driver_ms):
+    def program(sim):
+        for us in waits_us:
+            with sim.op("aten::mm"):
+                sim.work(us)
+                sim.launch(HALF, 5)
+
+    costs = {cost.cause: cost.per_step_ns / MS for cost in play(program, steps=1).breakdown}
+    assert costs.get("driver", 0) == pytest.approx(driver_ms, abs=0.1)
+
+
+def test_tf32_is_not_credited_with_the_time_of_attention(play):
+    def program(sim, attends):
+        shapes = {"Input Dims": [[4096, 4096]] * 2, "Input type": ["float"] * 2}
+        launch(sim, "mm", SINGLE, 10_000, **shapes)
+        shapes = {"Input Dims": [[8, 16, 1024, 64]] * 3, "Input type": ["float"] * 3}
+        if attends:
+            kernel = "fmha_cutlassF_f32_aligned_64x64_rf_sm80"
+            launch(sim, "_scaled_dot_product_efficient_attention", kernel, 4000, **shapes)
+
+    alone, both = (
+        play(lambda sim, attends=attends: program(sim, attends), "NVIDIA A100-SXM4-40GB").findings
+        for attends in (False, True)
+    )
+    assert "They take 10 ms" in both[0].detail
+    assert both[0].saving_ns == about(alone[0].saving_ns)

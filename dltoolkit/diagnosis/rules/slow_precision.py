@@ -108,6 +108,11 @@ def _single_by_shapes(run: MeasuredRun) -> Iterator[Finding]:
         return
     costliest = next(iter(totals(found.sites, "op", "saving_ns")))
     worst = next(site for site in found.sites if site["op"] == costliest)
+    if worst["cause"] == "tf32" and any(site["cause"] != "tf32" for site in found.sites):
+        # Allowing TF32 does nothing for attention's kernels.
+        found = modelled.speedup(run, "precision_costs WHERE cause = 'tf32'")
+        if not found:
+            return
     detail = (
         f"They take {duration(found.saving.evidence['per_step_ns'])} {run.a_step}, above all "
         f"{modelled.describe(worst)}."

@@ -72,7 +72,7 @@ def _is_sound(work: Work) -> bool:
     """By its rate; or else its kernels fill the device, and use matrix units or are fused."""
     if work.roof_share is not None:
         return work.roof_share >= GOOD_ROOF_SHARE
-    is_fast = work.work_class in CONTRACTIONS and work.number_type in ("16-bit", "tf32")
+    is_fast = work.work_class in CONTRACTIONS and work.number_type in ("8-bit", "16-bit", "tf32")
     return (is_fast or work.work_class == "fused") and not _is_poor(work)
 
 
