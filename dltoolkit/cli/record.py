@@ -60,7 +60,7 @@ def record(
     if not is_module and not os.path.isfile(target):
         hint = " Leave out `python`." if os.path.basename(target).startswith("python") else ""
         raise TraceError(f"{target}: no such script.{hint}")
-    for path in map(os.path.abspath, (target, folder)):
+    for path in (os.path.abspath(target), os.path.abspath(folder)):
         if path != path.encode(errors="replace").decode():
             raise TraceError(f"{path}: the profilers refuse a name that is not UTF-8. Rename it.")
     settings = Settings(warmup, steps, detail, max_seconds)

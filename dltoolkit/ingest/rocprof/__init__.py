@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from dltoolkit.ingest.rocprof.csv_names import AGENTS, csv_kind
 from dltoolkit.ingest.source import PACKED_ENDING, Source, open_source
 from dltoolkit.ingest.stage import Stage
 
@@ -14,25 +15,11 @@ _WHOLE = ("results.db", "results.json", "results.pftrace")
 _KINDS = ("kernel", "memory_copy", "regions")
 _APIS = ("hip", "marker", "rccl", "hsa", "rocdecode", "rocjpeg")
 _TABLES = (*(f"{kind}_trace.csv" for kind in _KINDS), *(f"{api}_api_trace.csv" for api in _APIS))
-AGENTS = "agent_info.csv"
 _PACKINGS = ("", ".gz", ".zst", ".xz", ".bz2")
 
 
 def recognizes(head: bytes) -> bool:
     return bool(JSON_START.match(head) or csv_kind(head))
-
-
-def csv_kind(head: bytes) -> str | None:
-    """`kernel`, `copy` or `call`, by the names of the columns."""
-    line = head.partition(b"\n")[0].decode(errors="replace").lower()
-    names = {name.strip('" \r') for name in re.split("[,;\t]", line)}
-    signs = {
-        "kernel": {"kind", "kernel_name"},
-        "copy": {"direction"},
-        "call": {"domain", "function"},
-    }
-    times = {"start_timestamp", "end_timestamp"}
-    return next((kind for kind, own in signs.items() if own | times <= names), None)
 
 
 def _written_with(path: Path, endings: tuple[str, ...]) -> list[Path]:

@@ -11,7 +11,7 @@ import duckdb
 
 from dltoolkit.common.errors import reason
 from dltoolkit.db.database import empty, exact_path, literal, read_parquet, rows, scalar
-from dltoolkit.ingest.rocprof import AGENTS, csv_kind
+from dltoolkit.ingest.rocprof.csv_names import AGENTS, csv_kind
 from dltoolkit.ingest.rocprof.shared import stage_rocprof
 from dltoolkit.ingest.source import PLAIN_BYTES, Source, open_source
 from dltoolkit.ingest.stage import Stage

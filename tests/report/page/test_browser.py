@@ -46,11 +46,13 @@ def check_against_json(visit, path, sections, width=1280, with_sql=False):
     assert texts(page, "h1") == [report["verdict"].replace("`", "")]
     assert duration(report["step_ns"]) in texts(page, ".about")[0]
     costs = [cost for cost in report["breakdown"] if cost["share"] >= 0.01]
-    assert texts(page, ".costs li > :is(b, .n)") == [
+    assert texts(page, ".costs:not(.plain) li > :is(b, .n)") == [
         text
         for cost in costs
         for text in (cost["label"], duration(cost["per_step_ns"]), percent(cost["share"]))
     ]
+    work = {duration(each["per_step_ns"]) for each in report["busy_time"]}
+    assert set(texts(page, "#work li > span.n")) <= work
     for card, finding in zip(texts(page, ".finding"), report["findings"], strict=True):
         assert all(finding[key].replace("`", "") in card for key in ("title", "detail", "fix"))
     assert texts(page, ".spots b") == [duration(s["per_step_ns"]) for s in report["hotspots"]]
