@@ -13,10 +13,11 @@ from typing import Any
 MASK = "***"
 
 _NAMES = (
-    r"pass(?:word|wd|phrase)|secret|credential|token|authorization|cookie|webhook|"
-    r"(?:api|access|account|private|secret|license|subscription|ssh|wandb|openai|comet)[_. -]?key"
+    r"pass(?:word|wd|phrase|code)|secret|credential|token|authorization|cookie|webhook|"
+    r"(?:api|access|account|private|secret|license|subscription|ssh|auth|encryption|signing|"
+    r"wandb|openai|anthropic|comet|aws|hf|cds)[_. -]?key"
 )
-_SHORT_NAMES = r"pwd|pw|pass|auth|pat|sig"  # Only as whole words.
+_SHORT_NAMES = r"pwd|pw|pass|auth|pat|sig|creds"  # Only as whole words.
 _ISSUED = (
     r"(?:hf_|api_org_|gh[pousr]_|npm_|gsk_|r8_|dapi)[A-Za-z0-9]{20,}|"
     r"(?:sk-|[sr]k_live_|github_pat_|glpat-|xox[a-z]-|wandb_v1_|nvapi-|pypi-|AIza|ya29\.)"
@@ -24,14 +25,15 @@ _ISSUED = (
 )
 _OPAQUE = r"[A-Za-z0-9+/=_-]{20,}"
 _HINTS = (
-    rf"{_NAMES}|{_ISSUED}|(?:\b|_)(?:{_SHORT_NAMES})\b|bearer |basic |login\(|://[^/ ]*@|"
-    r"hooks\.slack|curl "
+    rf"{_NAMES}|{_ISSUED}|(?:\b|_)(?:{_SHORT_NAMES})\b|bearer |basic |login[( ]|://[^ ]*@|"
+    r"hooks\.slack|curl |sshpass |mysql|key ?="
 )
 # Each text that matches `_HINTS` has one of these.
 _CLUES = (
     *("pass", "secret", "credential", "token", "auth", "cookie", "hook", "key", "pw", "pat", "sig"),
     *("hf_", "api", "gh", "npm_", "sk_", "sk-", "r8_", "_live_", "xox", "wandb", "pypi", "aiza"),
     *("ya29", "akia", "asia", "eyj", "bearer", "basic", "login", "://", "curl", "'"),
+    *("creds", "mysql"),
 )
 # Any text that could change matches the first, and any JSON the second, which passes fewer.
 # DuckDB and Polars read these patterns too.
@@ -40,11 +42,15 @@ SUSPECT_JSON = rf"""(?i){_HINTS}|(?:\\"|'){_OPAQUE}"""
 
 # What a tokenizer or a profiler calls a token, and names that only say where a credential is.
 _HARMLESS_NAME = (
-    r"(?:^|_)(?:pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|next|last|first|new|image|per)"
+    r"(?:^|_)(?:pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|next|last|first|new|image|per|"
+    r"class|prefix|suffix|input|output|target)"
     r"_token$|_(?:file|path|dir|name|ids?|type|len|length|size|count|index|pattern|env|var)$"
 )
 _LITERAL = r"""[rbfu]{0,2}(?P<quote>"{3}|'{3}|["'])(?P<value>(?:\\.|(?!(?P=quote)).)*)"""
 _NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,80})"
+_STRING = r"""(?:"[^"]*"|'[^']*')"""
+_ASSIGNED = rf"""{_NAME}["']?\]?(?:\s*:\s*[\w| .\[\]]+?)?\s*(?:[:=!]?=|:)\s*"""
+_WORD = r"""(?P<value>[^\s"'$<{-][^\s"']*)"""  # Of a command line, and no variable or option.
 
 
 def mask(text: str) -> str:
@@ -62,11 +68,15 @@ def mask_value(value: Any, name: str = "") -> Any:
         return MASK if _is_named_secret(name, value) else mask(value)
     if isinstance(value, dict):
         inherited = name if names_a_secret(name) else ""
-        return {key: mask_value(item, inherited or str(key)) for key, item in value.items()}
+        names = {"value": str(value.get("name", value.get("key")))}  # As an environment is listed.
+        return {k: mask_value(v, inherited or names.get(k, str(k))) for k, v in value.items()}
     if isinstance(value, list):  # It may be a command line, where an option names what follows.
         options = [v if isinstance(v, str) and v[:1] == "-" else name for v in (name, *value)]
+        if len(value) == 2 and str(value[0]).isupper() and names_a_secret(str(value[0])):
+            options[1] = value[0]  # An item of an environment.
         return [mask_value(item, option) for item, option in zip(value, options, strict=False)]
-    return value
+    is_number = type(value) is int and re.search("(?i)passw", name) and names_a_secret(name)
+    return MASK if is_number else value
 
 
 def mask_json(text: str) -> str:
@@ -92,6 +102,7 @@ def names_a_secret(name: str) -> bool:
         return False
     # A compiler has passes, a function has a signature, and the shell's PWD is a folder.
     ambiguous = re.search(r"(?:^|_)(?:pass|sig|pat)$", words) or name in ("PWD", "OLDPWD")
+    ambiguous = ambiguous and name != "PASS"
     return not ambiguous or bool(re.search(r"(?:db|user|smtp|git|github|gitlab)_", words))
 
 
@@ -108,7 +119,9 @@ def _looks_random(text: str) -> bool:
     """A name is made of words, so its kinds of characters seldom alternate."""
     if re.fullmatch(r"[0-9a-fA-F-]{32,}", text):
         return bool(re.search("[0-9]", text) and re.search("[a-fA-F]", text))
-    longest = max(re.split("[_-]", text), key=len)
+    # A slash parts the folders of a path, but is also a digit of base 64, with its many capitals.
+    is_path = not re.search("[+=]", text) and not re.search("[a-z][A-Z].*[a-z][A-Z]", text)
+    longest = max(re.split("[/_-]" if is_path else "[_-]", text), key=len)
     runs = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+", longest)
     return len(longest) >= 16 and len(runs) * 3 > len(longest)
 
@@ -131,11 +144,30 @@ def _by_name(match: re.Match[str]) -> bool:
     return _is_named_secret(match["name"], match["value"])
 
 
+def _by_name_and_looks(match: re.Match[str]) -> bool:
+    """Near such a name there are also ordinary words, and the names of variables and files."""
+    value = match["value"]
+    is_word = re.fullmatch(r"[A-Z0-9]+(_[A-Z0-9]+)+|[a-z_]+|.*(\s|\.[a-z]{2,4}$).*|[~./].*", value)
+    return len(value) >= 8 and not is_word and _by_name(match)
+
+
+def _by_plural(match: re.Match[str]) -> bool:
+    return match["name"].lower().endswith("s") and _by_name(match)
+
+
+def _by_key(match: re.Match[str]) -> bool:
+    """`key` is as often a column's name, which is made of words."""
+    value = match["value"]
+    mixed = re.search("[0-9][a-z].*[A-Z]|[A-Z].*[0-9][a-z]|[0-9a-f-]{32}", value)
+    return len(value) >= 8 and bool(mixed) and not re.search(r"[\s/._]", value)
+
+
 def _by_setting(match: re.Match[str]) -> bool:
     """`token=other` may be Python that passes a variable, and `token: str` gives a type."""
     if match["value"] in ("str", "bytes", "int", "None", "True", "False"):
         return False
-    plain = match["name"].islower() and re.fullmatch(r"[A-Za-z_.]+|\d{1,6}", match["value"])
+    word_or_amount = r"[A-Za-z_.]+|\d{1,6}(\.\d+)?(x\d+)*([mnuµ]?s)?"
+    plain = match["name"].islower() and re.fullmatch(word_or_amount, match["value"])
     return _by_name(match) and not (plain and "pass" not in match["name"])
 
 
@@ -147,17 +179,40 @@ _RULES: list[tuple[str, Callable[[re.Match[str]], object]]] = [
     (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(?P<value>.+?)(?=-----END|\Z)", bool),
     (rf"(?<![A-Za-z0-9])(?P<value>{_ISSUED})", lambda m: re.search(r"[0-9A-Z]", m["value"][3:])),
     (r"://[^/\s:@\"']*:(?P<value>[^/\s\"']+)@", bool),
+    (r"://[\w.-]+:(?!\d+/)(?P<value>[^\s\"'@]+)@", bool),  # With a slash, and no port.
     (r"://(?P<value>[^/\s:@\"']{16,})@", bool),
     (r"(?:hooks\.slack\.com/services|/api/webhooks)/(?P<value>[\w/-]+)", bool),
     (r"(?i)[?&;](?:[\w-]*(?:key|sig|signature|token))=(?P<value>[^&;\s\"'{]+)", bool),
     (r"\b(?:Bearer|Basic|Token) (?P<value>[\w.~+/=-]{8,})", lambda m: not m["value"].isalpha()),
     (r"curl .*?(?:-u|--user) ?[^\s:]+:(?P<value>[^\s\"']+)", bool),
+    (rf"(?:sshpass|(?:docker|podman) login[^;|&]*?) -p ?{_WORD}", bool),
+    (rf"mysql\w*[^;|&]*? -p{_WORD}", bool),
+    (rf"wandb login (?:--\w+ )*{_WORD}", bool),
     (
-        rf"(?:login|[aA]uth)(?:\(|=\()(?:key=|[\"'][^\"']*[\"'], ?)?{_LITERAL}(?=(?P=quote)\s*\))",
+        rf"(?:login|[aA]uth)=?\((?:{_STRING}, ?|[\w.]+, ?)?{_LITERAL}"
+        r"(?=(?P=quote)\s*(?:\)|,\s*\w+=))",
         bool,
     ),
+    (rf"login\((?:[^()]*, ?)?key ?= ?{_LITERAL}", bool),
+    (rf"(?:\bkey|_KEY) ?= ?{_LITERAL}", _by_key),
+    (r"<(?P<name>\w+)>(?P<value>[^<]+)</(?P=name)>", _by_name),
+    (rf"{_NAME}\\[\"']: ?\\[\"'](?P<value>[^\\]+)", _by_name),  # JSON inside a string.
+    (rf"-H [\"']{_NAME}:(?P<value>[^\s\"'$]+)", _by_name),
+    # user, name = "other", "value"
+    (rf"\w, ?{_NAME} = (?:{_STRING}|[\w.]+), ?(?={_LITERAL})", _by_name),
+    # name = other or "value", name = "Bearer " + "value", name = get("OTHER", "value")
+    (
+        rf"{_ASSIGNED}(?=[^=,;]*?(?: or |[\"'] \+ |(?:getenv|environ\.get)\({_STRING}, ?)"
+        rf"{_LITERAL})",
+        _by_name_and_looks,
+    ),
+    # name = Secret("value"), name = ["value", "value"]
+    (rf"{_ASSIGNED}(?:\w*Secret\w*\(|[(\[])(?={_LITERAL})", _by_name_and_looks),
+    (rf"{_ASSIGNED}\[{_STRING}, ?(?P<value>[^\]]+)(?=\])", _by_plural),
+    # set("name", "value")
+    (rf"[\"']{_NAME}[\"'], ?(?={_LITERAL})(?={_STRING}\))", _by_name_and_looks),
     # name = "value", name: str = "value", ["name"] = "value", "name": "value"
-    (rf"{_NAME}[\"']?\]?(?:\s*:\s*[\w| ]+?)?\s*(?:[:=!]?=|:)\s*(?={_LITERAL})", _by_name),
+    (rf"{_ASSIGNED}(?={_LITERAL})", _by_name),
     # getenv("NAME", "value"), ["--name", "value"], add_argument("--name", default="value")
     (
         rf"[\"'](?P<name>--[\w-]+|[A-Z][A-Z0-9_]+)[\"']"
@@ -165,7 +220,7 @@ _RULES: list[tuple[str, Callable[[re.Match[str]], object]]] = [
         _by_name,
     ),
     (rf"(?<![\w-])(?P<name>--[\w-]+) +(?={_LITERAL})", _by_name),
-    (r"(?<![\w-])(?P<name>--[\w-]+)[ =](?=(?P<value>[^\s\"'$<{-][^\s\"']*))", _by_name),
+    (rf"(?<![\w-])(?P<name>--[\w-]+)[ =](?={_WORD})", _by_name),
     (rf"{_NAME}(?:=|: )(?=(?P<value>[^\s\"'$=,;&()\[\]{{}}]+)(?:[\s\"';&]|$))", _by_setting),
     (rf"[\"'](?P<value>{_OPAQUE})(?=[\"']|$)", _by_looks),
 ]

@@ -41,6 +41,28 @@ LEAKS = [
     "HF_TOKEN=«tulip» python train.py",
     "python train.py logger.api_key=«tulip42»",
     "curl -u ada:«tulip» host",
+    'cfg.set("password", "«Tulip7garden»")',
+    'token = args.token or "«Tulip7garden»"',
+    'api_key = os.environ.get("MINE", "«Tulip7garden»")',
+    'password = SecretStr("«Tulip7garden»")',
+    'token: Optional[str] = "«tulip»"',
+    'user, password = name, "«tulip»"',
+    'wandb.login(key="«tulip»", relogin=True)',
+    'wandb.login(relogin=True, key="«tulip»")',
+    'login("«tulip»", add_to_git_credential=True)',
+    'ftp.login(user, "«tulip»")',
+    f'Client(url=url, key="«12345:{HEX[:36]}»")',
+    'ENCRYPTION_KEY = b"«tulip»"',
+    'MP_KEY = "«Tulip7garden»"',
+    'system("sshpass -p «tulip» ssh node")',
+    'system("mysql -u ada -p«tulip» db")',
+    'system("wandb login «tulip»")',
+    'system("docker login -u ada -p «tulip»")',
+    "curl -H 'PRIVATE-TOKEN:«tulip»' host",
+    'read("postgresql://ada:«tu/lip»@db.example/x")',
+    r'loads("{\"api_key\": \"«tulip»\"}")',
+    "<password>«tulip»</password>",
+    f'connect("«{RANDOM[:12]}/{RANDOM[12:22]}/{RANDOM[22:]}»")',
     "-----BEGIN RSA PRIVATE KEY-----«\nMIIE\n»-----END RSA PRIVATE KEY-----",
 ]
 HARMLESS = [
@@ -57,6 +79,12 @@ HARMLESS = [
     "python train.py --max-tokens 100 --tokenizer gpt2 sk-learn-compatible-estimator",
     "ssh://git@example.org/a.git and tcp://node:29500",
     f"## Call CompiledFxGraph {RANDOM.lower()} ##",
+    'open("data/ERA5/2020/01/T2m/u10/v10"); save("runs/exp1/lr1e-3/bs32/seed0/ckpt5")',
+    'print("ms per token: 12.5", "time/token: 3ms")',
+    'ViT(class_token="first"); df.to_hdf(path, key="temperature_850hPa")',
+    'rename("token", "position"); token = vocabulary.get("unknown") or "nothing"',
+    'token = os.getenv("HF_TOKEN") or read("token.txt")',
+    'get("http://node:8080/model@main")',
     "def step(token: int, secret: str = None):",
 ]
 
@@ -76,6 +104,13 @@ def test_a_credential_is_masked_and_the_rest_stays(marked):
 @pytest.mark.parametrize("text", HARMLESS)
 def test_ordinary_code_is_unchanged(text):
     assert secrets.mask(text) == text
+
+
+def test_a_listed_environment_is_masked():
+    given = [["HF_TOKEN", "a"], {"name": "HF_TOKEN", "value": "b"}, {"password": 1234}]
+    masked = [["HF_TOKEN", "***"], {"name": "HF_TOKEN", "value": "***"}, {"password": "***"}]
+    kept = [["token", "position"], {"name": "LR", "value": "1"}]
+    assert secrets.mask_value(given + kept) == masked + kept
 
 
 def test_values_are_masked_by_their_key_or_option():
