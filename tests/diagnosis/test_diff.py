@@ -173,6 +173,42 @@ def test_the_gate_passes_what_is_known_to_be_within_the_limit(tmp_path, before, 
     assert dltoolkit.diff(*paths).gate(5).outcome == outcome
 
 
+def marked(path, steps=4, gap_ms=0, rank=None):
+    """Steps of 100 ms, whose markers leave out the gaps."""
+    events = [
+        {"ph": "X", "cat": kind, "name": name, "pid": 1, "tid": 1}
+        | {"ts": step * (100 + gap_ms) * 1000 + inset, "dur": 100_000 - 2 * inset}
+        for step in range(steps)
+        for kind, name, inset in (
+            ("user_annotation", f"ProfilerStep#{step}", 0),
+            ("cpu_op", "aten::mm", 1),
+        )
+    ]
+    head = {} if rank is None else {"distributedInfo": {"rank": rank, "world_size": 2}}
+    path.write_text(json.dumps({"schemaVersion": 1, **head, "traceEvents": events}))
+    return path
+
+
+def test_the_gate_counts_the_time_between_marked_steps(tmp_path):
+    paths = marked(tmp_path / "a.json", gap_ms=25), marked(tmp_path / "b.json", gap_ms=50)
+    waiting = dltoolkit.diff(*paths)
+    assert (waiting.change_ns, waiting.after.between_ns) == (0, 50 * MS)
+    assert "grew by 20.0%" in waiting.gate(19).message
+    assert (waiting.gate(19).outcome, waiting.gate(21).outcome) == ("cannot-tell", "passed")
+
+
+def test_the_gate_does_not_pass_what_is_left_of_a_run(tmp_path):
+    (whole := tmp_path / "whole").mkdir()
+    first, _ = (marked(whole / f"rank{rank}.json", rank=rank) for rank in (0, 1))
+    (cut := tmp_path / "cut.json").write_text(first.read_text()[:-150])
+    with dltoolkit.open(first) as one:
+        assert "1 of its 2 ranks" in dltoolkit.diff(whole, one).gate(5).message
+        assert "is cut off" in dltoolkit.diff(one, cut).gate(5).message
+        short = marked(tmp_path / "short.json", steps=1, rank=0)
+        assert "one steady step" in dltoolkit.diff(one, short).gate(5).message
+        assert dltoolkit.diff(one, one).gate(5).passed  # Many jobs profile one rank only.
+
+
 def test_a_run_without_work_gets_no_verdict(tmp_path):
     paths = timed(tmp_path / "a.json", [100] * 3), timed(tmp_path / "b.json", [1] * 3, work=False)
     empty = dltoolkit.diff(*paths)

@@ -78,6 +78,7 @@ def compare(before: Measured, after: Measured) -> Difference:
             *(() if is_paced else timed_under_profiler(before.summary, after.summary, findings)),
             *_own_warnings(before, after),
         ],
+        shortfall=comparability.shortfall(before, after, is_recut=bool(recut)),
     )
     return replace(difference, verdict=verdict(difference, bool(before.turns or after.turns)))
 
@@ -86,7 +87,7 @@ def _at_pace(run: Measured) -> Side:
     """With the pace that the job kept without a profiler."""
     assert run.pace
     samples = [ns + run.pace.between_ns for ns in noise.stretches(run.pace.samples_ns)]
-    return replace(run.side, pace_ns=run.pace.ns, samples_ns=samples or [run.pace.ns])
+    return replace(run.side, pace_ns=run.pace.ns, samples_ns=samples or [run.pace.ns], between_ns=0)
 
 
 def _without_verdict(before: Measured, after: Measured, why: str) -> Difference:

@@ -9,6 +9,7 @@ from dltoolkit.diagnosis.compare.measure import Measured
 SHARED_CODE = 0.4
 SHARED_CALLS = 0.5
 GROWN_RATIO = 1.5
+SEVERAL_STEPS = 3
 _COMMON_NAMES = {None, "<module>", "main", "forward", "__init__", "step", "train", "<lambda>"}
 
 
@@ -30,6 +31,18 @@ def doubts(before: Measured, after: Measured) -> Iterator[str]:
         )
     if before.summary.recorded != after.summary.recorded:
         yield "Only one run was made by `dltoolkit record`, so the profiler's overhead may differ."
+
+
+def shortfall(before: Measured, after: Measured, is_recut: bool) -> str | None:
+    """What the second run lacks, so that its slow part may be just what is missing."""
+    if after.cut_off:
+        return "a trace of the second run is cut off"
+    if after.side.ranks < min(before.side.ranks, after.world_size):
+        return f"the second run has only {after.side.ranks} of its {after.world_size} ranks"
+    steps = len(before.side.steps_ns)
+    if len(after.side.steps_ns) == 1 and steps >= SEVERAL_STEPS and not is_recut:
+        return f"the second run has one steady step, where the first has {steps}"
+    return None
 
 
 def same_work(before: Measured, after: Measured) -> bool:

@@ -38,6 +38,21 @@ def gate(difference: Difference, percent: float) -> Gate:
     over = difference.change_ns > limit_ns
     if over and difference.beyond_noise is not False:
         return Gate("slower", f"{moved}, over {limit}.")
+    if difference.shortfall:
+        return Gate(
+            "cannot-tell",
+            f"The gate cannot tell, as {difference.shortfall}. Check that it ran to its end, and "
+            "record it again.",
+        )
+    turn_ns = max(before.pace_ns + before.between_ns, 1)
+    with_gaps = (difference.change_ns + after.between_ns - before.between_ns) / turn_ns
+    if not over and with_gaps > percent / 100:
+        return Gate(
+            "cannot-tell",
+            f"The gate cannot tell. {moved}, but together with the time between the steps it grew "
+            f"by {with_gaps:.1%}, over {limit}. Put the whole turn of the loop inside the step's "
+            "marker, or use `dltoolkit record`.",
+        )
     error = noise.error(before.samples_ns, after.samples_ns)
     steady_ns = max(STEADY_LIMIT_SHARE * limit_ns, STEADY_STEP_SHARE * before.pace_ns)
     if error is None or (

@@ -14,6 +14,13 @@ _STEPS = """
 SELECT avg(dur_ns)::BIGINT AS dur_ns FROM rank_steps WHERE role = 'steady'
 GROUP BY turn ORDER BY turn"""
 
+_BETWEEN = """
+SELECT avg(greatest(gap_ns, 0))::BIGINT FROM (
+    SELECT lead(start_ns) OVER in_order - start_ns - dur_ns AS gap_ns,
+        role = 'steady' AND lead(role) OVER in_order = 'steady' AS counts
+    FROM windows WINDOW in_order AS (PARTITION BY trace_id, rank ORDER BY window_id))
+WHERE counts"""
+
 _PLACE = "source_file, source_line, source_function, source_exact"
 _DEVICE_WORK = f"""
 SELECT coalesce(top_op, name) AS operator, module, {_PLACE},
@@ -81,6 +88,8 @@ class Measured:
     pace: Pace | None
     turns: int  # The whole steps of one rank, warm-up included.
     works: bool
+    cut_off: bool
+    world_size: int
     opening: list[str]  # The first operators.
     tallies: dict[str, Tally]
 
@@ -106,6 +115,7 @@ def measure(catalog: Catalog, summary: Summary) -> Measured:
         peak_bytes=peak.get("total_bytes"),
         pace_ns=summary.mean_step_ns,
         samples_ns=steps_ns,
+        between_ns=catalog.scalar(_BETWEEN) or 0,
     )
     if summary.basis == "memory":
         side = replace(side, steps_ns=[], samples_ns=[], is_snapshot=True)
@@ -124,6 +134,8 @@ def measure(catalog: Catalog, summary: Summary) -> Measured:
         pace=pace(run),
         turns=catalog.scalar(_TURNS) or 0,
         works=catalog.scalar(_WORKS),
+        cut_off=bool(catalog.scalar("SELECT bool_or(cut_off) FROM traces")),
+        world_size=run.world_size,
         opening=[row["name"] for row in catalog.rows(_OPENING)],
         tallies={name: _tally(catalog, *parts) for name, parts in _TALLIES.items()},
     )

@@ -22,6 +22,7 @@ class Side:
     peak_bytes: int | None  # Of the fullest device, or of the host if there is none.
     pace_ns: int  # What is compared: the pace without a profiler if both have one, else the mean.
     samples_ns: list[int]  # The step times that show its noise.
+    between_ns: int  # The mean time from a step's end to the next's start, which `pace_ns` lacks.
     is_snapshot: bool = False  # It has memory alone, and its times are 0.
 
 
@@ -82,3 +83,4 @@ class Difference:
     memory: list[MemoryChange]
     findings: list[FindingChange]
     warnings: list[str]
+    shortfall: str | None = None  # How the second run has less than the first, as after a crash.

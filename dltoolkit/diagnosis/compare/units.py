@@ -180,6 +180,7 @@ def _scaled(run: Measured, factor: float) -> Measured:
         mean_step_ns=summary.mean_step_ns,
         pace_ns=summary.mean_step_ns,
         samples_ns=steps_ns,
+        between_ns=times(side.between_ns),
     )
     return replace(
         run, summary=summary, side=side, pace=None, work=rows(run.work), sites=rows(run.sites)
