@@ -16,7 +16,7 @@ from pathlib import Path
 import duckdb
 import msgspec
 
-from dltoolkit.batch import jobs, summary
+from dltoolkit.batch import job_files, jobs, summary
 from dltoolkit.batch.result import Failure, Group
 from dltoolkit.batch.summary import Summaries
 from dltoolkit.common.errors import StoreError, reason
@@ -111,12 +111,20 @@ def write_failures(folder: Path, failures: list[Failure]) -> None:
 
 
 def add_jobs(folder: Path, told: list[Row]) -> None:
-    """What is said later of a job counts. What is not said again stays."""
-    rows = [row | {"place": place} for place, row in enumerate(told)]
-    given = database.from_rows(rows, JOBS.types | {"place": "BIGINT"})
+    """What is said later of a job counts. What is not said again stays, as do other attempts."""
     latest = ", ".join(f'arg_max("{name}", place) AS "{name}"' for name in list(JOBS.types)[1:])
     with database.temporary() as db:
-        earlier = f"SELECT *, -1 FROM ({_stored(db, folder, 'jobs')})"
+        stored = _stored(db, folder, "jobs")
+        ids = database.from_rows(({"id": row["job_id"]} for row in told), {"id": "VARCHAR"})
+        again = f"FROM ({stored}) WHERE attempts IS NOT NULL AND job_id IN ({ids})"
+        known = {row["job_id"]: row for row in database.rows(db, again)}
+        rows = [
+            (job_files.continued(row, known[row["job_id"]]) if row["job_id"] in known else row)
+            | {"place": place}
+            for place, row in enumerate(told)
+        ]
+        given = database.from_rows(rows, JOBS.types | {"place": "BIGINT"})
+        earlier = f"SELECT *, -1 FROM ({stored})"
         select = f"SELECT job_id, {latest} FROM ({given} UNION ALL {earlier}) GROUP BY job_id"
         _write(db, folder, "jobs", f"{select} ORDER BY job_id")
 

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,8 @@ _COLUMNS: dict[str, list[tuple[str, Callable[[list[str], _Sheet], Reader]]]] = {
     "started": [("start started starttime", lambda column, sheet: job_cells.times(column))],
 }
 _TEXTS = ("job_name", "user", "account")
+_OF_AN_ATTEMPT = ("started", "elapsed_ns", "gpus", "gpu_share")
+_ZONE_SECONDS = 900  # Any two time zones differ by a multiple of this, and by about a day at most.
 _NEEDED = {"gpus": "AllocTRES (GPUs)", "elapsed_ns": "Elapsed"}
 
 
@@ -88,6 +91,28 @@ def read(paths: Iterable[Path], warnings: list[str]) -> list[Row]:
     return [job for job in jobs if job]
 
 
+def continued(job: Row, stored: Row) -> Row:
+    """The job with the attempts that only an earlier command was told of."""
+    if not job["attempts"] or len({job["user"], stored["user"]} - {None}) > 1:
+        return job
+    earlier = [attempt | {"started": str(attempt["started"])} for attempt in stored["attempts"]]
+    others = [old for old in earlier if not any(_is_same(old, new) for new in job["attempts"])]
+    if not others:
+        return job
+    attempts = sorted(others + job["attempts"], key=lambda attempt: attempt["started"])
+    return _summed([job | attempt | {"attempts": [attempt]} for attempt in attempts]) or job
+
+
+def _is_same(one: Row, other: Row) -> bool:
+    """Attempts never overlap. A start without a zone may have been read in another one."""
+    first, second = sorted((one, other), key=lambda attempt: attempt["started"])
+    starts = [datetime.fromisoformat(attempt["started"]) for attempt in (first, second)]
+    apart = (starts[1] - starts[0]).total_seconds()
+    shifted = apart <= DAY and not apart % _ZONE_SECONDS
+    overlap = not apart or apart * 1e9 < first["elapsed_ns"]
+    return bool(overlap or (shifted and one["elapsed_ns"] == other["elapsed_ns"]))
+
+
 def _corrected(earlier: Row, later: Row) -> Row:
     return {key: earlier.get(key) if value is None else value for key, value in later.items()}
 
@@ -102,6 +127,7 @@ def _summed(attempts: list[Row]) -> Row | None:
         key: next((r[key] for r in attempts if r[key] is not None), None) for key in attempts[0]
     }
     job["started"] = min(filter(None, (row["started"] for row in attempts)), default=None)
+    job["attempts"] = [attempt for row in attempts for attempt in row["attempts"] or ()] or None
     ran = [row for row in attempts if row["elapsed_ns"] != 0] or attempts
     if any(row["elapsed_ns"] is None for row in ran):
         return job | {"elapsed_ns": None}
@@ -126,6 +152,9 @@ def _jobs(path: Path, warnings: list[str]) -> dict[str, list[Row]]:
     for line, cells in records.items():
         row = {name: values.get(line) for name, values in columns.items()}
         row["gpus"], row["gpu_share"] = row["gpus"] or (None, None)
+        # A spreadsheet's row may be a total, or a correction with another start.
+        is_attempt = sheet.of_slurm and row["started"] and row["elapsed_ns"] is not None
+        row["attempts"] = [{key: row[key] for key in _OF_AN_ATTEMPT}] if is_attempt else None
         if row["job_id"]:
             jobs[row["job_id"]].append(row)
         elif not any(cells[place] for place, _ in _places("job_id", sheet)):

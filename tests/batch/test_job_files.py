@@ -2,10 +2,12 @@
 
 import time
 
+import duckdb
 import pytest
 
 import dltoolkit
-from dltoolkit.batch import job_files
+from dltoolkit.batch import index, job_files
+from dltoolkit.store import layout
 
 HOUR = 3600 * 10**9
 
@@ -163,3 +165,19 @@ def test_mig_slices_are_parts_of_a_gpu(read, resources, whole):
 def test_a_file_that_is_no_table_of_jobs_is_refused(read):
     with pytest.raises(dltoolkit.DLToolkitError, match="no heading with the column JobID"):
         read("PK\x03\x04\x00\x00")
+
+
+def test_attempts_add_up_over_the_batches_of_several_nights(read, tmp_path):
+    def told(*lines, heading="JobID|User|AllocTRES|Elapsed|Start"):
+        index.add_jobs(tmp_path, read("\n".join([heading, *lines]))[0])
+        select = "SELECT elapsed_ns / 3.6e12, gpus * gpu_share * elapsed_ns / 3.6e12"
+        return duckdb.sql(f"{select} FROM '{tmp_path}/fleet/jobs.parquet'").fetchall()[0]
+
+    layout.create(tmp_path)
+    first, second = "7|ada|gres/gpu=4|02:00:00|1700000000", "7|ada|gres/gpu=2|06:00:00|1700090007"
+    assert told(first.replace("02:00", "01:00")) == (1, 4)  # It was still running.
+    assert told(first) == (2, 8)
+    assert told(second) == told(second) == told(first, second) == told(first) == (8, 20)
+    assert told(first.replace("1700000000", "1700028800")) == (8, 20)  # In another time zone.
+    assert told("7,2,03:00:00", heading="job_id,gpus,elapsed") == (3, 6)
+    assert told("7|bob|gres/gpu=1|01:00:00|1800000000") == (1, 1)  # The id was used again.

@@ -101,6 +101,10 @@ JOBS = Table(
             "The part of `gpus` whole GPUs that it held: below 1 for MIG slices, or if an attempt "
             "had fewer.",
         ),
+        "attempts": (
+            "STRUCT(started TIMESTAMP, elapsed_ns BIGINT, gpus BIGINT, gpu_share DOUBLE)[]",
+            "Each time that `sacct` says it ran. Later job files add to these.",
+        ),
     },
 )
 
