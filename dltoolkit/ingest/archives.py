@@ -185,7 +185,8 @@ def _tarred(archive: Path) -> Iterator[_Member]:
         rest = cast(IO[bytes], tar.fileobj)
         if rest.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it ends before its end mark")
-        while rest.read(1 << 20):  # The checksum comes last.
-            pass
+        while block := rest.read(1 << 20):  # The checksum comes last.
+            if b"ustar" in block:
+                raise ValueError("another tar file follows its end mark. Unpack it with tar -i")
         if stream.damage:
             raise EOFError(stream.damage.removesuffix("."))

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from dltoolkit.common.errors import ForeignFileError, StoreError, TraceError, reason
 from dltoolkit.common.files import PathLike, is_export, is_stream, replacing
-from dltoolkit.ingest import sidefiles
+from dltoolkit.ingest import archives, sidefiles
 from dltoolkit.ingest.formats import detect
 from dltoolkit.ingest.source import open_source
 from dltoolkit.store import layout
@@ -100,6 +100,8 @@ def _recorded_content(path: Path) -> str | None:
     if sidefiles.is_named_as_one(path) or sidefiles.given([path])[0]:
         return "is a side file of a trace"
     try:
+        if archives.is_archive_inside(path):
+            return "is an archive, which may hold traces"
         return "is a trace" if detect(path) != "chrome-json" or _has_events(path) else None
     except ForeignFileError:
         return None

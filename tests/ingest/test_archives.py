@@ -17,6 +17,7 @@ from support import cli, event, select, write_trace
 import dltoolkit
 from dltoolkit.batch import engines, summary
 from dltoolkit.ingest import archives, source
+from dltoolkit.report import outputs
 
 RANKS = "SELECT rank, dur_ns FROM device_events ORDER BY rank"
 BOTH = [(0, 1000), (1, 2000)]
@@ -174,3 +175,17 @@ def test_exports_and_reports_in_a_runs_folder_change_nothing(tmp_path, monkeypat
     assert result.failures == []
     (folder / "rank0/trace.json").unlink()
     assert select(folder, "SELECT format FROM traces") == [("perfetto",)]
+
+
+def test_tar_files_that_were_joined_lose_nothing_in_silence(tmp_path, ranks):
+    (path := tmp_path / "job.tar").write_bytes(
+        b"".join(tarred(dict([one])) for one in ranks.items())
+    )
+    with dltoolkit.open(path) as run:
+        assert "another tar file follows" in " ".join(run.warnings)
+
+
+def test_no_output_replaces_an_archive(tmp_path, ranks):
+    (path := tmp_path / "job-4711").write_bytes(tarred(ranks))
+    with pytest.raises(dltoolkit.StoreError, match="is an archive"):
+        outputs.check(path, form="html")
