@@ -81,6 +81,7 @@ class Stage:
         self.options = options
         self.header = Header()
         self.warnings: list[str] = []
+        self.repairs: list[str] = []  # Those warnings that tell of damage.
         self.cut_off = False  # The file's end is lost. Readers set this.
         self._selects: dict[str, list[str]] = defaultdict(list)
         self._numbers = itertools.count()
@@ -94,6 +95,7 @@ class Stage:
         if self.options.strict:
             raise self.refusal(f"{message} Refused because of --strict.")
         self.warn(message)
+        self.repairs.append(message)
 
     def refusal(self, message: str) -> TraceError:
         return TraceError(f"{self.label}: {message}")

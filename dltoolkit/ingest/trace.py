@@ -37,16 +37,6 @@ class Identity:
     ranks: tuple[int, ...] = ()  # All that it holds, for Nsight Systems and rocprofv3.
 
 
-class _Stage(Stage):
-    """Tells damage from other warnings, so that a stored run can still be refused as damaged."""
-
-    repairs: tuple[str, ...] = ()
-
-    def damage(self, message: str) -> None:
-        super().damage(message)
-        self.repairs += (message,)
-
-
 def ingest_trace(
     file: Input,
     run_id: str,
@@ -76,7 +66,7 @@ def link_trace(
     """The same for the records that `fill` stages, which may be those of a stored trace."""
     try:
         with temporary() as scratch, connect(resources, scratch / "spill") as db:
-            stage = _Stage(file.label, db, scratch, resources, options)
+            stage = Stage(file.label, db, scratch, resources, options)
             fill(stage)
             stage.publish()
             return _link_and_write(file, run_id, stage, folder, earlier_warnings)
@@ -103,7 +93,7 @@ def _read(file: Input, source: Source, stage: Stage) -> None:
 
 
 def _link_and_write(
-    file: Input, run_id: str, stage: _Stage, folder: Path, earlier_warnings: Sequence[str]
+    file: Input, run_id: str, stage: Stage, folder: Path, earlier_warnings: Sequence[str]
 ) -> Identity:
     from dltoolkit.ingest.link import link
     from dltoolkit.ingest.link.tables import staged
