@@ -202,7 +202,7 @@ _RULES: list[tuple[str, Callable[[re.Match[str]], object]]] = [
     (rf"\w, ?{_NAME} = (?:{_STRING}|[\w.]+), ?(?={_LITERAL})", _by_name),
     # name = other or "value", name = "Bearer " + "value", name = get("OTHER", "value")
     (
-        rf"{_ASSIGNED}(?=[^=,;]*?(?: or |[\"'] \+ |(?:getenv|environ\.get)\({_STRING}, ?)"
+        rf"{_ASSIGNED}(?=[^=,;]{{0,120}}?(?: or |[\"'] \+ |(?:getenv|environ\.get)\({_STRING}, ?)"
         rf"{_LITERAL})",
         _by_name_and_looks,
     ),

@@ -19,10 +19,11 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
+from dltoolkit.common import secrets
 from dltoolkit.common.errors import StoreError, TraceError, reason
 from dltoolkit.common.resources import Resources
 from dltoolkit.db import database
-from dltoolkit.db.database import Connection, Row, read_parquet
+from dltoolkit.db.database import Connection, Row, literal, read_parquet
 from dltoolkit.ingest import sidefiles
 from dltoolkit.ingest.discover import Input, digest, identify
 from dltoolkit.ingest.enrich import enrich
@@ -46,6 +47,7 @@ _KEYS = (
     ("device",),
     ("trace_id",),
 )
+_MASKED = {"traces": "metadata", "events": "args"}  # The writer masks credentials in these.
 
 
 def rederive(run: StoredRun, folder: Path) -> None:
@@ -224,15 +226,24 @@ def _keep(run: StoredRun, folder: Path, relinked: Path | None) -> Manifest:
             for table in TABLES:
                 name = f"{trace_id}/{table}.parquet"
                 old, new = run.files(table, trace_id), relinked and relinked / name
-                if not (lacking := _lacks(db, run, table, trace_id)):
+                lacking = _lacks(db, run, table, trace_id)
+                if not lacking and not _may_hold_credentials(db, table, old):
                     shutil.copyfile(old[0], folder / name)
                 elif new and not old:
                     new.rename(folder / name)
-                elif new:
+                elif new and lacking:
                     kept.write(db, trace_id, table, _joined(table, old[0], new, lacking))
                 else:
                     kept.write(db, trace_id, table, tables.select([run], table, trace_id))
     return run.manifest
+
+
+def _may_hold_credentials(db: Connection, table: str, files: list[Path]) -> bool:
+    """Older code masked fewer, or none, so such a table is written again and not copied."""
+    if table not in _MASKED:
+        return False
+    suspect = f"regexp_matches({_MASKED[table]}::VARCHAR, {literal(secrets.SUSPECT_JSON)})"
+    return bool(database.scalar(db, f"SELECT EXISTS (FROM {read_parquet(files)} WHERE {suspect})"))
 
 
 def _joined(table: str, old: Path, new: Path, lacking: list[str]) -> str:

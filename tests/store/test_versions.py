@@ -123,6 +123,21 @@ def test_a_store_of_every_version_opens_whole(version, tmp_path):
         assert run.analyze().findings[0].rule == "input-stall"
 
 
+def test_an_updated_run_keeps_no_credential(tmp_path, monkeypatch):
+    with dltoolkit.open(store := copy(1, tmp_path, "1002")):
+        pass
+    noted = pl.col("metadata").cast(pl.String).str.replace("{", '{"api_key":"tulip",', literal=True)
+    rewrite(store, "traces", lambda traces: traces.with_columns(noted))
+    rewrite(store, "events", lambda events: events.with_columns(args=pl.lit('{"pw":"tulip"}')))
+    events = plain(store, "events", "* EXCLUDE args")
+    change(monkeypatch, "tables")
+    with dltoolkit.open(store):
+        pass
+    assert plain(store, "traces", "metadata->>'api_key'").item() == "***"
+    assert plain(store, "events", "DISTINCT args->>'pw'").item() == "***"
+    assert plain(store, "events", "* EXCLUDE args").equals(events)
+
+
 def test_a_migration_that_stops_at_any_rename_loses_nothing(tmp_path, monkeypatch):
     """Nothing is cleaned up after the stop, as after SIGKILL."""
 
