@@ -98,7 +98,7 @@ def test_a_credential_is_masked_and_the_rest_stays(marked):
     assert json.loads(secrets.mask_json(document)) == {"lines": {"3": expected}}
     assert duckdb.execute(
         "SELECT regexp_matches(?, ?)", [document, secrets.SUSPECT_JSON]
-    ).fetchone()[0]
+    ).fetchall()[0][0]
 
 
 @pytest.mark.parametrize("text", HARMLESS)
