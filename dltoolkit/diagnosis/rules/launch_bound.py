@@ -120,7 +120,9 @@ def launch_bound(run: MeasuredRun) -> Iterator[Finding]:
     if lines and (small := loops.of_small_batches(lines)):
         yield small
     elif lines and lines.facts.steps and not on_device:
-        if not run.is_xla:  # There they are the inside of a program, which no Python calls.
+        if own := not run.is_xla and loops.of_operators(lines):
+            yield own
+        elif not run.is_xla:  # There they are the inside of a program, which no Python calls.
             yield replace(finding, fix=_NO_LOOP, saving_ns=None, saving_kind=None)
     else:
         yield with_remedy(finding, Without("launch"), min_share=MIN_SHARE)
