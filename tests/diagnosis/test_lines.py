@@ -270,3 +270,38 @@ def test_accumulated_batches_need_one_all_reduce(torch_run, reduces):
     account = Account(2, [Visit(at(2), None, 8, [Call("torch.Tensor.backward", 8)])])
     found = [f for f in analyze(torch_run(program, account)).findings if "every" in f.title]
     assert [(f.source.line, f.saving_ns) for f in found] == [(2, near(15))] * (reduces == 4)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (Call("equinox._JitWrapper.__call__", 2, "f", [("rate", "value")]), "jnp.asarray(rate)"),
+        (Call("jitted", 2, "f", [("rate=r", "value")]), "static_argnums"),
+        (Call("jax.wrapper", 2, "jax.jit"), "Call jax.jit once"),
+    ],
+)
+def test_a_recompilation_is_found_at_the_call_that_causes_it(tmp_path, call, words):
+    python = []
+    for step in range(STEPS):
+        python.append(event("step", 10_000 * step, 10_000, step_num=step))
+        python.append(event("PjitFunction(f)", 10_000 * step + 1, 9500))
+        python.append(event("backend_compile", 10_000 * step + 2, 9000))
+        python.append(event("add", 10_000 * step + 9100, 300, hlo_op="add", hlo_module="jit_f"))
+    (trace := tmp_path / "timed.xplane.pb").write_bytes(space(host(Line("python", python))))
+    account = Account(2, [Visit(at(3), None, 2, [call])], samples=[sample([at(3)], "compile", 9)])
+    finding = analyze(note(trace, account, {})).findings[0]
+    assert (finding.rule, finding.source.line) == ("recompile", 3)
+    assert words in finding.fix
+
+
+def test_blocking_launches_cost_the_time_that_the_gpu_is_idle(tmp_path):
+    sim = Simulator()
+    for _ in range(STEPS):
+        with sim.step():
+            for _ in range(100):
+                sim.kernel_op("aten::add", 30, host_us=20)
+                sim.synchronize()
+    account = Account(switches=[Switch("launch-blocking", None, "CUDA_LAUNCH_BLOCKING")])
+    (finding,) = analyze(note(sim.write(tmp_path / "timed.pt.trace.json"), account, {})).findings
+    assert (finding.rule, finding.saving_ns) == ("debug-mode", near(2))
+    assert finding.fix.startswith("Unset CUDA_LAUNCH_BLOCKING")

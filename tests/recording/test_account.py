@@ -7,7 +7,8 @@ import textwrap
 import forked
 import pytest
 
-from dltoolkit.recording.account import activities, spelling
+from dltoolkit.recording.account import spelling
+from dltoolkit.recording.account.accountant import Accountant
 from dltoolkit.recording.account.tree import CallTree
 from dltoolkit.recording.lines import LineTracer
 from dltoolkit.recording.sources import UserFiles
@@ -95,7 +96,12 @@ def test_a_sample_says_what_the_line_was_doing(tmp_path, code, below, activity, 
     )
     own = (str(file), 3, "<module>")
     frames = [(f"/site-packages/{each.split(':')[0]}", 1, each.split(":")[1]) for each in below]
-    assert activities.describe((own, *frames), UserFiles())[:3] == ((own,), activity, callee)
+    accountant = Accountant(UserFiles())
+    accountant.sample((own, *frames), 7)
+    accountant.end_step()
+    accountant.sample((own,), 100)  # No step ends after it.
+    (sample,) = accountant.close({}).samples
+    assert (sample.lines, sample.activity, sample.callee, sample.ns) == ([own], activity, callee, 7)
 
 
 def test_a_recording_has_the_switch_and_the_origins_of_a_trainers_modules(tmp_path):

@@ -38,7 +38,7 @@ _JAX_FIXES = {
     r"jitted anew": "Call jax.jit once, outside the loop, and reuse the function that it returns.",
 }
 
-_MAKERS = r"^(jax\.(jit|pmap|make_jit)|equinox\.filter_jit|flax\.jit|torch\.compile)$"
+_MAKER = re.compile(r"(\w+\.)*(jit|pmap|filter_jit)|torch\.compile")
 _COMPILED = r"^jitted$|^equinox\.|^flax\..*[jJ]it|^torch\..*(compile_wrapper|OptimizedModule|_fn$)"
 
 
@@ -101,11 +101,9 @@ def recompile(run: MeasuredRun) -> Iterator[Finding]:
 def _at_call(lines: Lines, reason: str) -> tuple[Place, str] | None:
     """The line that causes it, and the fix, if the recording saw what differs between steps."""
     compiling = {s.lines[-1] for s in lines.facts.samples if s.lines and s.activity == "compile"}
-    for chain, call in lines.calls(_MAKERS):
-        return chain[-1], (
-            f"Call {name_of(call.spelling) or call.name} once, before the loop, and reuse the "
-            "function that it returns. Pass it what changes as an argument."
-        )
+    made = _made_anew(lines)
+    if made and "anew" in reason:
+        return made
     order: tuple[Change, ...] = ("function", "value")
     if re.search(r"changed from|size mismatch|\.size\(\)", reason):
         order = ("shape",)
@@ -115,6 +113,16 @@ def _at_call(lines: Lines, reason: str) -> tuple[Place, str] | None:
             names = [name_of(text) for text, change in call.changing if change == how]
             if names and (chain[-1] in compiling or not compiling):
                 return chain[-1], _for_argument(lines.run, how, names[0], call.name)
+    return made
+
+
+def _made_anew(lines: Lines) -> tuple[Place, str] | None:
+    for chain, call in lines.calls():
+        if _MAKER.fullmatch(call.spelling):
+            return chain[-1], (
+                f"Call {call.spelling} once, before the loop, and reuse the function that it "
+                "returns. Pass it what changes as an argument."
+            )
     return None
 
 

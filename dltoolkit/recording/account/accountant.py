@@ -50,7 +50,7 @@ class Accountant:
             self.tree.steps,
             visits,
             self.tree.loops(),
-            [Sample(list(seen[0]), *seen[1:], ns) for seen, ns in dict(self._samples).items()],
+            [_sample(seen, ns) for seen, ns in dict(self._samples).items()],
             [switches.locate(name, self._user_files, ran) for name in sorted(self._switches)],
             allowed_cores(),
             self._driver,
@@ -61,3 +61,10 @@ class Accountant:
         places += [line for sample in account.samples for line in sample.lines]
         sources.quote((place[:2] for place in [*places, *(v.line for v in visits)]), lines)
         return account
+
+
+def _sample(seen: _Seen, ns: int) -> Sample:
+    lines, activity, callee, inside = seen
+    if lines and activity == "python" and not callee:
+        activity = activities.in_c(*lines[-1][:2])
+    return Sample(list(lines), activity, callee, inside, ns)

@@ -12,7 +12,7 @@ from dltoolkit.store.account import Activity
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/([^/.]+)|.*/lib/python[\d.]+t?/([^/.]+)")
 _JITTED_CALL = os.path.join(HOME, "xla", "calls.py")
 
-# Each is looked for in the lines "file:function" of the frames below the user's, in this order.
+# Each is looked for in the "file:function" of the frames below the user's, in this order.
 _SIGNS: dict[Activity, re.Pattern[str]] = {
     "compile": re.compile(
         r"jax/_src/(compiler\.py|interpreters/mlir\.py)|torch/_dynamo/convert_frame\.py"
@@ -21,8 +21,7 @@ _SIGNS: dict[Activity, re.Pattern[str]] = {
     "check": re.compile(r"jax/_src/\S+:(_?check_special|_nan_check_posthook|maybe_find_leaked)"),
     "waiting": re.compile(
         r"jax/_src/\S+:(block_until_ready|_value|device_get)$|torch/\S+:synchronize$"
-        r"|/(threading|queue|selectors|connection)\.py:(wait|get|select|poll)$",
-        re.MULTILINE,
+        r"|/(threading|queue|selectors|connection)\.py:(wait|get|select|poll)$"
     ),
     "io": re.compile(
         r"/(logging|pathlib|shutil|gzip|zipfile|tarfile|csv|json|pickle|socket|subprocess|h5py"
@@ -54,16 +53,20 @@ def describe(stack: Stack, user_files: UserFiles) -> tuple[Stack, Activity, str,
 
 
 def _activity(stack: Stack, last: int) -> Activity:
-    signs = "\n".join(f"{file}:{function}" for file, _, function in stack[last + 1 :])
-    found = next((name for name, sign in _SIGNS.items() if sign.search(signs)), None)
-    ours = [function for file, _, function in stack if file == _JITTED_CALL]
-    if "__call__" in ours and found in (None, "eager", "numpy"):
-        return "jitted"
-    return found or ("python" if signs else _in_c(*stack[last][:2]))
+    signs = {sign for file, _, function in stack[last + 1 :] for sign in _signs(file, function)}
+    found: Activity = next((name for name in _SIGNS if name in signs), "python")
+    is_jitted = any(line[2] == "__call__" and line[0] == _JITTED_CALL for line in stack)
+    return "jitted" if is_jitted and found in ("python", "eager", "numpy") else found
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _signs(file: str, function: str) -> tuple[Activity, ...]:
+    return tuple(name for name, sign in _SIGNS.items() if sign.search(f"{file}:{function}"))
 
 
 @functools.lru_cache(maxsize=4096)
-def _in_c(file: str, line: int) -> Activity:
+def in_c(file: str, line: int) -> Activity:
+    """For a line that had called no Python. This reads its file, which holds up the program."""
     names = spelling.packages_called(file, line)
     return next((name for name, sign in _C_SIGNS.items() if any(map(sign.match, names))), "python")
 

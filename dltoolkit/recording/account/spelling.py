@@ -36,14 +36,14 @@ def packages_called(file: str, line: int) -> set[str]:
 
 def loop_at(file: str, line: int, function: str) -> AnyLoop | None:
     """The one whose turn begins at this line."""
-    around = [
+    around: list[AnyLoop] = [
         node
         for node in _nodes(file)
         if isinstance(node, AnyLoop) and node.lineno <= line <= (node.end_lineno or 0)
     ]
     if not function.endswith(("comp>", "genexpr>")):  # Such a function is nothing but its loop.
         headed = [node for node in around if isinstance(node, ast.For) and node.lineno == line]
-        around = headed or around
+        around = [*around, *headed]
     return around[-1] if around else None
 
 
@@ -134,7 +134,7 @@ def _calls(file: str) -> dict[tuple[int | None, int | None], ast.Call]:
 
 @functools.lru_cache(maxsize=256)
 def _imports(file: str) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for node in _nodes(file):
         if isinstance(node, ast.Import):
             found |= {alias.asname: alias.name for alias in node.names if alias.asname}

@@ -32,7 +32,9 @@ class Origins:
 
     def watch(self) -> Undo:
         private.hide_from_compiler(Origins._on_child)
-        return nn.modules.module.register_module_module_registration_hook(self._on_child).remove
+        undo: Undo
+        undo = nn.modules.module.register_module_module_registration_hook(self._on_child).remove
+        return undo
 
     def of(self, module: nn.Module | None) -> Line | None:
         known, line = self._lines.get(id(module), (lambda: None, None))
