@@ -145,6 +145,8 @@ class Ledger:
                 found[label._replace(part="epoch-start")] += part
             elif label.part == "other" and self.series.is_ahead:
                 continue  # A line such as `print(loss)` then only waits for the steps before it.
+            elif label.part == "other" and kind in ("timed", "disturbed"):
+                continue  # Profiling and tracing can make a line of every step many times as long.
             elif label.part != "steps" and self._is_rare(label.statement, sampled):
                 found[label] += part
         # The step's length is exact, and the samples only say what filled it.
