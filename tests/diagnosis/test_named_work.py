@@ -297,3 +297,17 @@ def test_tf32_is_not_credited_with_the_time_of_attention(play):
     )
     assert "They take 10 ms" in both[0].detail
     assert both[0].saving_ns == about(alone[0].saving_ns)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "options"),
+    [("Adam", {"fused", "foreach"}), ("Rprop", {"foreach"}), ("Own", set())],
+)
+def test_an_optimizer_is_told_only_of_options_that_it_has(play, optimizer, options):
+    def program(sim):
+        with sim.annotation(f"Optimizer.step#{optimizer}.step"):
+            for _ in range(50):
+                sim.kernel_op("aten::mul_", 2, host_us=40)
+
+    (fix,) = [f.fix for f in play(program).findings if f.rule == "launch-bound"]
+    assert {option for option in ("fused", "foreach") if f"{option}=True" in fix} == options

@@ -8,7 +8,7 @@ from dltoolkit.diagnosis.account import Lines, account
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, Saving, main_source, totals
 from dltoolkit.diagnosis.rules.base import needs_device, rule, with_remedy
-from dltoolkit.diagnosis.rules.shared import eager, launching, loops
+from dltoolkit.diagnosis.rules.shared import eager, launching, loops, optimizers
 
 # Every eager program loses some time to launches, and the profiler's share is only an estimate.
 MIN_SHARE = 0.15
@@ -115,7 +115,7 @@ def launch_bound(run: MeasuredRun) -> Iterator[Finding]:
     if ops:
         detail += f" Most of all: {listing([short_name(op) for op in ops[:3]])}."
     if not run.is_xla and updating * 3 >= 1:
-        fix = f"Create the optimizer with fused=True or foreach=True. Then: {fix}"
+        fix = f"{optimizers.fewer_launches(run)} Then: {fix}"
     finding = saving.finding("bound", title, detail, fix, main_source(sites))
     if lines and (small := loops.of_small_batches(lines)):
         yield small

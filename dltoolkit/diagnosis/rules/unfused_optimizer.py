@@ -6,7 +6,7 @@ from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
 from dltoolkit.diagnosis.rules.base import needs_device, rule, with_remedy
-from dltoolkit.diagnosis.rules.shared import shrinking
+from dltoolkit.diagnosis.rules.shared import optimizers, shrinking
 from dltoolkit.diagnosis.rules.shared.start_up import settled_share
 from dltoolkit.models.operators import CONTRACTIONS
 
@@ -16,11 +16,6 @@ MIN_PASSES = 3  # Plain SGD has one pass, and nothing to fuse it with.
 REMAINS = 0.4  # Adam reads and writes 7 numbers for each weight when fused, and about 18 if not.
 HOST_REMAINS = 0.25
 
-_HAVE_FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
-_HAVE_FOREACH = ("Adadelta", "Adafactor", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop")
-
-_STEPS = "FROM events WHERE kind = 'annotation' AND name ^@ 'Optimizer.step#'"
-_NAME = f"SELECT regexp_extract(arg_max(name, dur_ns), '#(\\w+)', 1) {_STEPS}"
 _COSTS = """
 SELECT rank, sum(calls)::DOUBLE AS calls_per_step, sum(work_ns)::BIGINT AS work_ns,
     sum(host_ns)::BIGINT AS host_ns,
@@ -59,11 +54,11 @@ def unfused_optimizer(run: MeasuredRun) -> Iterator[Finding]:
     saving, least = run.saving(costs), MIN_SHARE if on_device else MIN_HOST_SHARE
     if not saving or settled_share(run, saving.rank, saving.ns) < least:
         return
-    name, evidence = run.catalog.scalar(_NAME) or "The optimizer", saving.evidence
+    name, evidence = optimizers.name(run), saving.evidence
     by_lists = any((row["op"] or "").startswith("aten::_foreach_") for row in update)
-    if name in _HAVE_FUSED:
+    if name in optimizers.HAVE_FUSED:
         fix = f"Create {name} with fused=True."
-    elif name in _HAVE_FOREACH and on_device and not by_lists:
+    elif name in optimizers.HAVE_FOREACH and on_device and not by_lists:
         fix = f"Create {name} with foreach=True, or wrap its step in torch.compile."
     else:
         fix = "Wrap the optimizer's step in torch.compile."
@@ -82,7 +77,7 @@ def unfused_optimizer(run: MeasuredRun) -> Iterator[Finding]:
     )
     host_remains = HOST_REMAINS if on_device else REMAINS
     events = f"SELECT trace_id, event_id, {REMAINS} AS remains, {host_remains} AS host_remains"
-    yield with_remedy(finding, Scale(f"{events} {_STEPS}"), min_share=least)
+    yield with_remedy(finding, Scale(f"{events} {optimizers.STEPS}"), min_share=least)
 
 
 def _is_unfused(update: list[Row]) -> bool:
