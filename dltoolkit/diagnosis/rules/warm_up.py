@@ -44,7 +44,8 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
     Saving: slow leading steps are left out of every other figure, so they have no saving per step,
     and the evidence gives their cost as `once_ns`. Where the cost lies inside the judged time, as
     in a recording without steps, the saving is what that time gains without it. The rules on
-    precision and fusion then judge the kernels against the time that is left.
+    precision and fusion then judge the kernels against the time that is left. Where a recording
+    has clocked the job's pace, which does not hold that cost, there is no saving.
 
     When it is wrong: with one step there is no telling whether a cost comes back. Inputs whose
     shapes keep changing pay for tuning and compiling again and again. Driver calls of under
