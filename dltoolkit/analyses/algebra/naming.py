@@ -65,9 +65,9 @@ def _matched(tree: ast.AST, wanted: ast.expr, replacement: ast.AST) -> tuple[str
             name = f"matrix{first.count('; ') or ''}"
             first += f"{name} = {ast.unparse(bound)}; "  # So that it is computed once.
             names[key] = ast.Name(name)
-    return text, first + ast.unparse(_Substitute(names).visit(ast.parse(rewritten))).replace(
-        "\n", "; "
-    )
+    return text, first + ast.unparse(
+        _Substitute(names, brackets=True).visit(ast.parse(rewritten))
+    ).replace("\n", "; ")
 
 
 def _parse(code: str) -> Any:
@@ -136,8 +136,9 @@ def _match(pattern: ast.expr, node: ast.expr, names: Names) -> bool:
 
 
 class _Substitute(ast.NodeTransformer):
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Names, brackets: bool = False) -> None:
         self.names = names
+        self.brackets = brackets
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         return self._named(ast.unparse(node)) or self.generic_visit(node)
@@ -154,6 +155,14 @@ class _Substitute(ast.NodeTransformer):
         index = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         index = [self._named(f"[{ast.unparse(part)}]") or part for part in index]
         return ast.Subscript(self.visit(node.value), ast.Tuple(index) if index[1:] else index[0])
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        """Python needs no brackets in `A * d @ x`, but a reader does."""
+        self.generic_visit(node)
+        match node:
+            case ast.BinOp(ast.BinOp(_, ast.Mult()), ast.MatMult()) if self.brackets:
+                node.left = ast.Name(f"({ast.unparse(node.left)})")
+        return node
 
     def _named(self, text: str) -> ast.expr | None:
         return copy.deepcopy(self.names.get(text))

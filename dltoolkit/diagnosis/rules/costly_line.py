@@ -39,7 +39,7 @@ _LIMIT = """SELECT sum(per_step_ns) / (SELECT count(*) FROM rank_pace) AS rated_
 FROM op_sites WHERE floor_ns IS NOT NULL AND {}"""
 _CALLS = """SELECT any_value(name) AS op, arg_max(input_dims, dur_ns) AS input_dims,
     count(*) / (SELECT sum(steps) FROM rank_pace) AS calls
-FROM steady(ops) WHERE name = {} AND {}"""
+FROM steady(ops) WHERE top_level AND name = {} AND {}"""
 
 # Each fusion counts once, at its slowest kind of function.
 _FUSED = """

@@ -4,13 +4,15 @@ import re
 
 import forked
 import pytest
+from recorded_runs import recorded_run
+from support import analyze
 
 import dltoolkit
 from dltoolkit.diagnosis import rules
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.promises import promised
-from dltoolkit.diagnosis.rules import needless_gradient, padding, repeated_work
+from dltoolkit.diagnosis.rules import costly_line, needless_gradient, padding, repeated_work
 
 torch = pytest.importorskip("torch")
 
@@ -91,6 +93,23 @@ for _ in range(14):
     step()
 """
 
+FORMULAS = """\
+import torch
+
+layer, K, y, d = torch.nn.Linear(96, 4), torch.rand(256, 256), torch.rand(256, 96), torch.rand(256)
+A = torch.rand(256, 256)
+
+def step():
+    K.add_(torch.eye(256)), d.add_(1), A.add_(1)
+    solved = layer(torch.inverse(K) @ y)
+    scaled = A @ torch.diag(d) @ d
+    ordered = A.sort(1).values
+    return solved, scaled, ordered
+
+for _ in range(14):
+    step()
+"""
+
 KINDS = "^(gradient|result|inference|padding) "
 
 
@@ -152,6 +171,27 @@ def test_padding_is_told_from_data(rows, lengths):
 
     batch = _padding(torch.tensor(rows))
     assert (batch and (batch.width, batch.lengths)) == (lengths and (10, lengths))
+
+
+def test_fixes_speak_of_the_users_own_lines(tmp_path, monkeypatch):
+    recorded = forked.record(tmp_path, FORMULAS, step="step", detail="full")
+    for name, value in {"MIN_SHARE": 0, "MAIN_SHARE": 0, "NEAR_LIMIT": float("inf")}.items():
+        monkeypatch.setattr(costly_line, name, value)
+    with dltoolkit.open(recorded.folder) as run:
+        rewrites = run.sql("SELECT written, rewritten FROM matrix_rewrites ORDER BY source_line")
+        lines = {f.source.line: f for f in costly_line.costly_line.judge(MeasuredRun(run._catalog))}
+    assert rewrites.rows() == [
+        ("torch.inverse(K) @ y", "torch.linalg.solve(K, y)"),
+        ("A @ torch.diag(d) @ d", "(A * d) @ d"),
+    ]
+    assert "aten::sort on 256×256 (1 call)" in lines[10].detail
+    assert "topk" in lines[10].fix and lines[10].saving_ns is None
+
+
+def test_a_healthy_transformer_is_promised_little():
+    report = analyze(recorded_run("transformer"))
+    assert sum(f.saving_ns or 0 for f in report.findings) < 0.1 * report.step_ns
+    assert "costly-line" not in [f.rule for f in report.findings]
 
 
 def test_a_saving_stays_within_the_step_and_its_range():
