@@ -88,7 +88,7 @@ def _statements(file: str) -> list[tuple[ast.stmt, str]]:
 @functools.cache
 def _names_by_line(file: str) -> dict[int, list[list[str]]]:
     """The dotted names that each line's statement reads, unless it makes numbers of its own."""
-    found = {}
+    found: dict[int, list[list[str]]] = {}
     for statement, _ in _statements(file):
         read = (node for node in ast.walk(statement) if isinstance(node, ast.Name | ast.Attribute))
         names = [ast.unparse(node).split(".") for node in read if isinstance(node.ctx, ast.Load)]

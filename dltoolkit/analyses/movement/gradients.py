@@ -19,8 +19,8 @@ MOST_TRACKING = 0.5  # Of an operator's time.
 # What is left in evaluation mode. Attention without dropout has a fused kernel on a CPU too.
 _EVALUATING = {"dropout": 0.0, "batch_norm": 0.5, "attention": 0.3}
 
-_LOOKUPS = ("embedding_backward", "embedding_dense_backward", "_embedding_bag_backward")
-_LOOKUPS += ("index_select_backward", "_index_put_impl_")
+_LOOKUPS = {"embedding_backward", "embedding_dense_backward", "_embedding_bag_backward"}
+_LOOKUPS |= {"index_select_backward", "_index_put_impl_"}
 # Only a checkpoint calls these in the backward pass, and may not need its last result.
 _RECOMPUTED = ("aten::linear", "aten::conv1d", "aten::conv2d", "aten::conv3d", "aten::layer_norm")
 _CLEARS = ("aten::zero_", "aten::_foreach_zero_")
@@ -80,7 +80,8 @@ def _dead(graph: TensorGraph, freed: Collection[int]) -> set[Node]:
 
 def _only_summed(nodes: list[Node]) -> set[int]:
     """Each step adds to these, and nothing else looks: the `.grad` of weights without optimizer."""
-    steps, read = defaultdict(set), set()
+    steps: dict[int, set[int | None]] = defaultdict(set)
+    read: set[int] = set()
     for node in nodes:
         summed = None
         if node.name == "aten::add_" and node.phase == "backward" and node.writes:
