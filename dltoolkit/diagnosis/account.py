@@ -93,7 +93,7 @@ class Lines:
                 continue
             place = site["source_file"], site["source_line"], site["source_function"] or ""
             scale = self.overhead_scale if site["cause"] in OVERHEAD else self.scale
-            for chain, part in self._ways.get(place, [((place,), 1.0)]):
+            for chain, part in self._ways.get(place[:2], [((place,), 1.0)]):
                 found[chain] += round(site["per_step_ns"] * scale * part)
         return found
 
@@ -160,10 +160,11 @@ class Lines:
         return dict(self.visits())
 
     @cached_property
-    def _ways(self) -> dict[Place, list[tuple[Chain, float]]]:
-        runs: dict[Place, dict[Chain, int]] = {}
+    def _ways(self) -> dict[tuple[str, int], list[tuple[Chain, float]]]:
+        """By file and line only, as a trace may name a comprehension after its function."""
+        runs: dict[tuple[str, int], dict[Chain, int]] = {}
         for chain, visit in self.visits():
-            runs.setdefault(visit.line, {})[chain] = max(visit.runs, 1)
+            runs.setdefault(visit.line[:2], {})[chain] = max(visit.runs, 1)
         return {
             place: [(chain, count / sum(ways.values())) for chain, count in ways.items()]
             for place, ways in runs.items()

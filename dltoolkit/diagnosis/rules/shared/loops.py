@@ -53,7 +53,7 @@ def of_operators(lines: Lines) -> Finding | None:
     times = lines.times(*OVERHEAD)
     if not (loop := around(lines, times)):
         return None
-    chain, ns = body_line(loop, times), inside(loop, times).total()
+    chain, ns = body_line(loop, times), _with_backward(lines, loop, times)
     detail = (
         f"In {count(loop.turns, 'turn')} a step, {loop} spends {duration(ns)} on Python and on "
         "operators so small that calling them costs more than their work."
@@ -141,6 +141,19 @@ def of_small_batches(lines: Lines) -> Finding | None:
         loader.made_at,
         ns * (1 - (loader.batch_size or 0) / 64),
     )
+
+
+def _with_backward(lines: Lines, loop: Loop, times: Counter[Chain]) -> float:
+    """The loop's overhead, and its part of that which no forward line has, such as autograd's own.
+
+    That part is the loop's share of the tiny operators.
+    """
+    tiny = lines.times("launch", where=lambda site: site["top_op"] and site["phase"] != "backward")
+    backward = {chain for chain, _ in lines.calls(r"\.backward$") if not loop.holds(chain)}
+    stray_ns = lines.run.cost(lines.rank, *OVERHEAD) * lines.overhead_scale - times.total()
+    stray_ns += sum(times[chain] for chain in backward)
+    part = inside(loop, tiny).total() / max(tiny.total(), 1)
+    return inside(loop, times).total() + max(stray_ns, 0) * part
 
 
 def _chained(lines: Lines) -> str:
