@@ -5,6 +5,7 @@ proves the order of calls, and not that kernels arrive.
 """
 
 import json
+import linecache
 import os
 import sys
 import time
@@ -67,6 +68,8 @@ def install(holding=0, complaint="", export_seconds=0):
     """Device `holding` has the script's memory. Preparing a profiler logs the `complaint`."""
     cpu, cuda = torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA
     torch.version.cuda = "12.8"
+    # The recorder would take this file for the user's, and its mention of visible devices too.
+    linecache.cache[__file__] = (0, None, [], __file__)
     fake(torch.cuda, "is_initialized", lambda: state.started, reaches_driver=False)
     fake(torch.cuda, "memory_reserved", lambda n: (n == holding) << 20, reaches_driver=False)
     fake(torch.cuda, "init", lambda: setattr(state, "started", True))

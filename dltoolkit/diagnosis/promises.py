@@ -9,10 +9,10 @@ STEP_SPREAD = 0.05  # Of the step: by so much two runs of one program differ.
 COSTLY_WEIGHT = 0.4  # Of the time of a costly line, which has no saving to be ranked by.
 
 
-def promised(findings: list[Finding], step_ns: int, has_steps: bool = True) -> list[Finding]:
-    """`step_ns` is the step of which the savings are shares."""
+def promised(findings: list[Finding], step_ns: int, repeats: bool = True) -> list[Finding]:
+    """`step_ns` is the step of which the savings are shares. It `repeats` if there are several."""
     ranged = (_ranged(finding, step_ns) for finding in findings)
-    return sorted(ranged, key=lambda finding: -_weight(finding, step_ns, has_steps))
+    return sorted(ranged, key=lambda finding: -_weight(finding, step_ns, repeats))
 
 
 def _ranged(finding: Finding, step_ns: int) -> Finding:
@@ -26,11 +26,11 @@ def _ranged(finding: Finding, step_ns: int) -> Finding:
     return replace(finding, saving_ns=ns, saving_range_ns=limits)
 
 
-def _weight(finding: Finding, step_ns: int, has_steps: bool) -> float:
+def _weight(finding: Finding, step_ns: int, repeats: bool) -> float:
     if finding.rule == "costly-line":
         return float(COSTLY_WEIGHT * finding.evidence["per_step_ns"])
     if finding.rule == "debug-mode" and not finding.saving_ns:
         return COSTLY_WEIGHT * step_ns  # It slows every line.
-    if finding.rule == "warm-up" and has_steps:
+    if finding.rule == "warm-up" and repeats:
         return min(finding.saving_ns or 0, 1)  # It is paid once, and the others in every step.
     return finding.saving_ns or 0

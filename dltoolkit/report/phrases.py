@@ -227,6 +227,12 @@ def footnotes(summary: Summary) -> list[str]:
     if (peak := summary.peak_memory) and summary.basis != "memory":
         notes.append(_on_memory(peak, summary.ranks))
     notes += snapshot.notes(summary)
+    is_clocked = summary.between_steps_ns is not None
+    if is_clocked and summary.basis == "device" and summary.framework == "pytorch":
+        notes.append(
+            "The GPU's profiling library (CUPTI, on NVIDIA) stayed attached while the pace was "
+            "timed, which can slow a step of tiny kernels."
+        )
     if summary.attribution:
         notes.append(_on_attribution(summary, summary.attribution))
     return [*notes, summary.not_checked] if summary.not_checked else notes

@@ -185,3 +185,24 @@ def test_a_slow_worker_has_its_line(tmp_path):
     workers = [{"loader": feeding, "batches": 10, "ns": 600 * MS, "lines": lines}]
     [finding] = job_report(tmp_path, [], [feeding], workers=workers).findings
     assert "60 ms for a batch, 75% of it at data.py:7 in __getitem__" in finding.detail
+
+
+def test_a_pace_on_a_gpu_is_said_to_include_cupti(tmp_path):
+    sim = Simulator()
+    for _ in range(6):
+        with sim.step():
+            sim.kernel_op("aten::mm", 20_000)
+            sim.synchronize()
+    sim.header["recording"] = {"lines": {}, "pace": {"step_ns": 20 * MS, "samples_ns": []}}
+    assert "CUPTI" in str(analyze(sim.write(tmp_path / "gpu.json")))
+    assert "CUPTI" not in str(job_report(tmp_path, []))
+
+
+@pytest.mark.parametrize("kind", ["timed", "disturbed"])
+def test_a_line_that_a_profiler_slows_is_not_work_between_steps(tmp_path, kind):
+    (file := tmp_path / "train.py").write_text(SCRIPT)
+    ledger = Ledger(Loop.at(((str(file), 5, "<module>"),)), 0, [], UserFiles())
+    ledger.end_steps("plain", 50 * MS, 10)
+    ledger.sample(((str(file), 8, "<module>"),), 200 * MS)
+    ledger.end_steps(kind, 200 * MS)
+    assert (ledger.closing(0)[0], ledger.profiled.ns) == ([], 200 * MS)

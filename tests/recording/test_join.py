@@ -93,6 +93,7 @@ def test_everything_inside_an_operator_takes_its_line(tmp_path):
         "unprofiled_step_ns": 200,
         "slurm_job_id": None,
         "cpu": None,
+        "observed": None,
         "lines": {"/app/train.py": {"1": "x = it's"}},
     }
 

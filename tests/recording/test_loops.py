@@ -403,3 +403,8 @@ print(slope(x).tolist(), jax.eval_shape(jax.vmap(energy), jnp.ones((2, 3))).shap
 print(isinstance(energy, jax.stages.Wrapped), hasattr(jax.grad(energy), "lower"))
 """
     assert quick(JAX + source).stdout == "[2.0, 2.0, 2.0, 2.0] (2,)\nTrue False\n"
+
+
+def test_a_framework_that_lacks_what_we_watch_runs_unrecorded(quick, jax):
+    done = quick(JAX + "print(int(x.sum()))", prelude="import jax; del jax.stages.Compiled")
+    assert (done.stdout, done.stderr.count("Recording failed")) == ("4\n", 1)

@@ -15,7 +15,9 @@ MAIN_SHARE = 0.6  # Of a line. One that runs a whole model has no such few opera
 NEAR_LIMIT = 0.25
 
 # Tuned libraries run these, and `slow-op` knows when they miss.
-_TUNED = re.compile(r"linear|mm$|matmul|conv|attention|einsum|lstm|gru|rnn|dot|gemm")
+_TUNED = re.compile(
+    r"(?i)linear|mm(_?backward\d*)?$|matmul|conv|attention|einsum|lstm|gru|rnn|dot|gemm"
+)
 _SLOW_FUNCTIONS = {"power": "a power", "sine": "sin", "cosine": "cos", "tan": "tan"}
 _SLOW_FUNCTIONS |= {"atan2": "arctan2", "cbrt": "cbrt"}
 _HINTS = {
@@ -89,7 +91,8 @@ def costly_line(run: MeasuredRun) -> Iterator[Finding]:
     for source, rows in lines.items():
         times = totals(rows, "top_op")
         main = [op for op in times if not _TUNED.search(op)][:MAIN_OPERATORS]
-        if sum(times[op] for op in main) >= max(least_ns, MAIN_SHARE * sum(times.values())):
+        enough_ns = max(least_ns, MAIN_SHARE * sum(times.values()))
+        if main and sum(times[op] for op in main) >= enough_ns:
             yield from _of_line(run, source, [op for op in main if times[op] * 5 >= times[main[0]]])
 
 

@@ -49,10 +49,10 @@ def summarize(catalog: Catalog) -> Summary:
     findings, outlook = at_pace(run, findings, outlook)
     kept = pace(run)
     mean_ns = max((each["mean_ns"] for each in run.paces.values()), default=0)
-    findings = promised(findings, kept.ns if kept else mean_ns, run.has_steps)
-    breakdown = _breakdown(run)
     steps = catalog.rows(_STEPS)[0]
     ranks = max(len(run.paces), 1)
+    findings = promised(findings, kept.ns if kept else mean_ns, repeats=steps["steps"] > ranks)
+    breakdown = _breakdown(run)
     window_ns = max(trace["span_ns"] or 0 for trace in run.traces)
     hotspots = catalog.rows(f"FROM hotspots ORDER BY per_step_ns DESC LIMIT {HOTSPOTS}")
     manifest = catalog.runs[0].manifest

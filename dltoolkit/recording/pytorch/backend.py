@@ -238,7 +238,10 @@ class _TorchSession:
                 f"The job used a GPU, but the trace has no kernel. {cause} "
                 "`dltoolkit doctor` checks whether recording works on this machine."
             ]
-        return [f"PyTorch's profiler said: {said}"] if said else []
+        is_idle = (
+            devices.is_gpu_build() and not devices.started()
+        )  # It complains of any lack of GPUs.
+        return [f"PyTorch's profiler said: {said}"] if said and not is_idle else []
 
     def has_work(self, path: Path) -> bool:
         return holds(path, rb'"aten::|"cat": ?"kernel"|Torch-Compiled')

@@ -1,5 +1,6 @@
 """Connect whichever frameworks the script imports to whatever finds its steps."""
 
+from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -44,8 +45,8 @@ class Hooks:
 
     def install(self) -> None:
         self._recorder.scout = self.named or self
-        after_import("torch", self._attach_torch)
-        after_import("jax", self._attach_jax)
+        after_import("torch", lambda: self._safely(self._attach_torch))
+        after_import("jax", lambda: self._safely(self._attach_jax))
 
     def on_line(self, frame: FrameType) -> None:
         self._plain.on_line(frame)
@@ -66,6 +67,13 @@ class Hooks:
     def _on_lesser_call(self, callee: Callee, frame: FrameType) -> None:
         if self._finder.followed or not self._is_early():
             self._finder.on_call(callee, frame)
+
+    def _safely(self, attach: Callable[[], None]) -> None:
+        """This runs inside the script's import, of a version that we may never have seen."""
+        try:
+            attach()
+        except Exception as error:
+            self._recorder.fail(error)
 
     def _is_early(self) -> bool:
         """A script that has made an optimizer will soon step it, which marks its steps best."""

@@ -151,7 +151,11 @@ class JaxBackend:
     def _postpone_tuning(self, tuner: Any) -> Undo:
         """PGLE raises an error if it finds a profiler running. It tunes in a later call instead."""
         trace = tuner.trace
-        return patch(tuner, "trace", lambda runner: trace(None if self.is_profiling else runner))
+
+        def postponed(runner: Any, *args: Any, **kwargs: Any) -> Any:
+            return trace(None if self.is_profiling else runner, *args, **kwargs)
+
+        return patch(tuner, "trace", postponed)
 
 
 class _JaxSession:

@@ -51,5 +51,5 @@ def test_slices_counters_and_flows(corpus, name):
 
 @pytest.mark.parametrize("name", DAMAGED)
 def test_strict_refuses_damage(corpus, name):
-    with pytest.raises(dltoolkit.errors.TraceError, match=DAMAGED[name]):
+    with pytest.raises(dltoolkit.TraceError, match=DAMAGED[name]):
         dltoolkit.open(corpus / "perfetto_conformance" / name, strict=True)
