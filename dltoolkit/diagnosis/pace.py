@@ -14,7 +14,7 @@ from dltoolkit.store.clock import Loader, Stretch, Workers
 SAME_RATIO = 1.1  # Ranks keep pace with each other. The first speaks for those this close to it.
 CHANGED_RATIO = 1.5  # Between the profiled steps and the job's, beyond what the profiler can cost.
 QUEUE_RATIO = 1.25
-EVENT_NS = 1_000  # About what a profiler takes to record one.
+EVENT_NS = 3_000  # What a profiler can take to record one.
 
 _EVENTS = """
 SELECT max(events / steps) FROM rank_pace JOIN (
@@ -118,7 +118,7 @@ def doubts(run: MeasuredRun) -> Iterator[str]:
         )
     if not kept and any(each.scan_turns for each in ranks) and _may_be_inflated(run):
         yield (
-            "The job is one compiled loop, and ended too soon to be timed without the profiler. "
+            "The job is one compiled loop, which could not be timed without the profiler. "
             "Its steps are that loop's turns, which are so short that "
             "they look longer than they are."
         )

@@ -82,8 +82,9 @@ class Scan(msgspec.Struct):
     """One call of a compiled loop, in a program that has no other steps."""
 
     turns: Natural
-    ns: Natural | None  # None if its end was not seen.
-    profiled_ns: Natural | None  # The profiler was stopped after this much; None if it saw it all.
+    ns: Natural | None
+    # The profiler was stopped after this much. None if it saw it all; 0 if the rest gives no pace.
+    profiled_ns: Natural | None
 
 
 class Notes(msgspec.Struct):

@@ -408,3 +408,17 @@ print(isinstance(energy, jax.stages.Wrapped), hasattr(jax.grad(energy), "lower")
 def test_a_framework_that_lacks_what_we_watch_runs_unrecorded(quick, jax):
     done = quick(JAX + "print(int(x.sum()))", prelude="import jax; del jax.stages.Compiled")
     assert (done.stdout, done.stderr.count("Recording failed")) == ("4\n", 1)
+
+
+def test_a_scan_of_long_turns_is_profiled_for_longer(quick, jax):
+    source = """
+def advance(u, _):
+    pause = lambda u: time.sleep(0.02) or u
+    return jax.pure_callback(pause, x, jnp.tanh(u)) + jnp.sum(big @ (big * u[0])), None
+big = jnp.zeros((200, 200))
+jax.lax.scan(advance, x, length=64)[0].block_until_ready()
+"""
+    brief = "from dltoolkit.recording.xla import scans; scans.PROFILED_SECONDS = 0.01"
+    done = quick(JAX + source, prelude=brief)
+    assert (done.returncode, done.notes["scan"]["turns"]) == (0, 64), done.stderr
+    assert select(done.folder, "SELECT DISTINCT origin FROM steps") == [("scan",)]

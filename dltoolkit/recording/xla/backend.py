@@ -177,9 +177,7 @@ class _JaxSession:
         self._backend.pending = None
         if self._scratch:
             try:
-                jax.profiler.stop_trace()
-                if trace := _newest_trace(self._scratch):
-                    self._trace = trace.read_bytes()
+                self._trace = _stop(self._scratch)
             finally:
                 shutil.rmtree(self._scratch, ignore_errors=True)
 
@@ -194,6 +192,20 @@ class _JaxSession:
 
     def has_work(self, path: Path) -> bool:
         return holds(path, rb"PjitFunction|jit_")
+
+
+def _stop(scratch: Path) -> bytes:
+    """The public way also converts the trace to JSON, which holds the program up for seconds."""
+    with contextlib.suppress(AttributeError):
+        state = jax._src.profiler._profile_state
+        stop, reset = state.profile_session.stop, state.reset
+        with state.lock:
+            trace = bytes(stop())
+            reset()
+        return trace
+    jax.profiler.stop_trace()
+    path = _newest_trace(scratch)
+    return path.read_bytes() if path else b""
 
 
 def _is_traced(value: object) -> bool:

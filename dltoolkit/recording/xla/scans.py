@@ -1,6 +1,7 @@
 """Time a job that is one compiled loop, whose turns no Python sees."""
 
 import contextlib
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -13,8 +14,9 @@ from dltoolkit.recording.xla.backend import JaxBackend
 from dltoolkit.store.notes import Scan
 
 LEAST_TURNS = 8
-MANY_TURNS = 1000  # With so many, the profiler can cost more than the work.
-PROFILED_SECONDS = 0.2  # Of such a loop. The rest of it gives the pace.
+MANY_TURNS = 64  # Of so many, only the first are profiled, and the rest give the pace.
+PROFILED_SECONDS = 0.2
+SEEN_TURNS = 10  # If fewer fit in that time, they are long, and a profiler does not slow them.
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 
@@ -53,18 +55,35 @@ class Scans:
                 ends.append(time.perf_counter_ns())
 
         (waiter := threading.Thread(target=wait, name="dltoolkit", daemon=True)).start()
+        scan = Scan(turns, None, None)
         waiter.join(PROFILED_SECONDS if turns >= MANY_TURNS else recorder.opening.seconds_left)
-        profiled_ns = None
         if not ends:
-            profiled_ns = time.perf_counter_ns() - began_ns
+            scan.profiled_ns = time.perf_counter_ns() - began_ns
             with recorder.working():
                 recorder.opening.close(wait=False)
-        is_seen = not profiled_ns or not ends  # Else it ended while the profiler was stopped.
-        scan = Scan(turns, None, profiled_ns)
+            is_seen = not ends  # Else it ended while the profiler was being stopped.
+            waiter.join(turns * PROFILED_SECONDS / SEEN_TURNS)
+            if not ends and turns >= MANY_TURNS:
+                self._profile_again(waiter)
+            if not is_seen or not ends or recorder.opening.window is not window:
+                scan.profiled_ns = 0
         waiter.join()
         if ends and ends[0] - began_ns > (((old := recorder.saver.scan) and old.ns) or 0):
-            scan.ns = ends[0] - began_ns if is_seen else None
+            scan.ns = ends[0] - began_ns
             recorder.saver.scan = scan
+
+    def _profile_again(self, waiter: threading.Thread) -> None:
+        opening, began = self._recorder.opening, time.monotonic()
+        first = opening.window
+        with self._recorder.working():
+            opening.start()
+            opening.advance(self._backend, sys._getframe())
+        waiter.join(opening.seconds_left)
+        is_shorter = time.monotonic() - began < PROFILED_SECONDS
+        with self._recorder.working():
+            opening.close(wait=False)
+        if is_shorter:
+            opening.window = first
 
     def _on_duration(self, event: str, _seconds: float, **_: object) -> None:
         if event == _COMPILED:

@@ -20,10 +20,15 @@ NO_STEPS = (
 # count; some ran once less than the rest.
 _STARTS = """
 CREATE OR REPLACE TABLE turns AS
-WITH work AS (
+WITH everything AS (
     SELECT name, start_ns, dur_ns, device FROM {device_events}
     UNION ALL BY NAME
     SELECT name, start_ns, dur_ns FROM {ops} WHERE NOT EXISTS (FROM {device_events})
+), work AS (
+    -- The set-up may have operators of the same names.
+    FROM everything WHERE start_ns >= coalesce((
+        SELECT max(start_ns) FROM {host_spans} WHERE activity = 'compile' AND start_ns < (
+            SELECT median(start_ns) FROM everything)), start_ns)
 ), counted AS (
     SELECT name, device, count(*) AS calls, min(start_ns) AS first_ns FROM work
     GROUP BY ALL HAVING calls BETWEEN {least} AND {turns} AND (calls = {turns} OR {is_cut})
