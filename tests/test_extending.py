@@ -246,3 +246,15 @@ def test_a_folder_that_is_not_there_is_an_error(tmp_path, monkeypatch, trace):
     monkeypatch.setenv("DLTOOLKIT_PLUGINS", str(tmp_path / "absent"))
     with pytest.raises(dltoolkit.QueryError, match=r"absent: cannot be read.*DLTOOLKIT_PLUGINS"):
         dltoolkit.open(trace)
+
+
+def test_a_quotient_of_sql_sums_keeps_its_fraction(site, trace):
+    (site / "sums.sql").write_text("SELECT name, sum(dur_ns) AS ns FROM kernels GROUP BY name")
+    (site / "least.py").write_text(
+        "import dltoolkit, polars as pl\n"
+        "@dltoolkit.analysis(columns={'share': ('DOUBLE', '')})\n"
+        "def least(sums):\n"
+        "    return sums.select(share=pl.col('ns').min() / pl.col('ns').sum())\n"
+    )
+    [row] = queried("least", trace)
+    assert row["share"] == pytest.approx(6 * 600 / (sum(STEPS_MS) * 1000 - 6 * 20))

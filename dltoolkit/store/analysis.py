@@ -54,6 +54,12 @@ class Analysis(Table):
         import polars as pl
 
         frames = {name: pl.DataFrame(tables.arrow(sql)) for name, sql in self.inputs.items()}
+        for name, frame in frames.items():
+            # SQL's sums of integers arrive as decimals without places, whose quotients have none.
+            exact = {k: kind for k, kind in frame.schema.items() if isinstance(kind, pl.Decimal)}
+            frames[name] = frame.cast(
+                {k: pl.Float64 if v.scale else pl.Int64 for k, v in exact.items()}
+            )
         made = self.function(**frames)
         if not isinstance(made, pl.DataFrame | pl.LazyFrame):
             raise QueryError(f"The analysis must return a Polars frame, not {type(made).__name__}.")
