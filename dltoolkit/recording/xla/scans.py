@@ -16,6 +16,7 @@ from dltoolkit.store.notes import Scan
 LEAST_TURNS = 8
 MANY_TURNS = 64  # Of so many, only the first are profiled, and the rest give the pace.
 PROFILED_SECONDS = 0.2
+REST_RATIO = 4
 SEEN_TURNS = 10  # If fewer fit in that time, they are long, and a profiler does not slow them.
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
@@ -61,11 +62,13 @@ class Scans:
             scan.profiled_ns = time.perf_counter_ns() - began_ns
             with recorder.working():
                 recorder.opening.close(wait=False)
-            is_seen = not ends  # Else it ended while the profiler was being stopped.
+            stopping_ns = time.perf_counter_ns() - began_ns - scan.profiled_ns
             waiter.join(turns * PROFILED_SECONDS / SEEN_TURNS)
             if not ends and turns >= MANY_TURNS:
                 self._profile_again(waiter)
-            if not is_seen or not ends or recorder.opening.window is not window:
+            # Stopping the profiler can take a core from the loop, so most of it must come later.
+            rest_ns = ends[0] - began_ns - scan.profiled_ns if ends else 0
+            if rest_ns < REST_RATIO * stopping_ns or recorder.opening.window is not window:
                 scan.profiled_ns = 0
         waiter.join()
         if ends and ends[0] - began_ns > (((old := recorder.saver.scan) and old.ns) or 0):
