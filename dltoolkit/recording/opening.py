@@ -34,6 +34,7 @@ class Opening:
     ) -> None:
         self.length_ns = 0
         self.window: Window | None = None
+        self.earlier: Window | None = None  # Before it began again, should nothing follow.
         self.cap: str | None = None  # The limit that ended it.
         self.has_lines = False
         self.graph_is_cut = False
@@ -65,6 +66,8 @@ class Opening:
     def start(self) -> None:
         """It may start again, after a loop that was only set-up."""
         self.close()
+        if self.window and not self.is_heavy:
+            self.earlier = self.earlier or self.window
         self.window, self.cap, self._ended = None, None, False
         self._tracer.start()
 
@@ -85,6 +88,11 @@ class Opening:
             self._next_check = time.monotonic() + CHECK_SECONDS
             if _size(self._graph) > MAX_GRAPH_BYTES:
                 self.end_graph()
+
+    def end_if_overdue(self) -> None:
+        """Between two lines of the user's, a library can run for minutes, and slowed by tracing."""
+        if self.window and not self._ended and time.monotonic() > self._deadline:
+            self._reach(f"{self._settings.max_seconds:g} seconds")
 
     def end_graph(self) -> None:
         if self.window and self.window.is_open and self._graph:

@@ -212,9 +212,12 @@ class Recorder:
     def _on_silence(self, frame: FrameType, is_overdue: bool) -> None:
         if self.is_busy or not all(backend.can_switch() for backend in self._backends):
             return
+        if not self._running:
+            with self.working():
+                self.opening.end_if_overdue()
         if is_overdue:
             waited = self._watchdog.limit_seconds
-            say(f"No step has ended for {waited:.3g} seconds, so recording ends here.")
+            say(f"No step has ended for {waited:.3g} seconds, so the profiler is stopped.")
             with self.working():
                 self._halt()
         elif self.scout and self.is_open and self._stages.steps == self._steps_at_silence:

@@ -17,6 +17,7 @@ from dltoolkit.recording.opening import Opening
 from dltoolkit.recording.settings import Settings
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.window import Window
+from dltoolkit.store.account import Account
 from dltoolkit.store.notes import VERSION, File, Notes, Sampled, Scan, digest, write
 
 AFTERMATH_RATIO = 10  # A loop only looked at a scan's results if that ran this many times as long.
@@ -68,9 +69,12 @@ class Saver:
 
     def write(self) -> None:
         if self.notes:
-            if self.notes.trace.steps and self.notes.clock == self._clock.ledger.token:
+            is_followed = self.notes.trace.steps and self.notes.clock == self._clock.ledger.token
+            if is_followed or self.notes.scan:
                 set_up, called = (self._opening.places(only) for only in (False, True))
-                self.notes.account = self._clock.account.close(self.notes.lines, set_up, called)
+                account = self._clock.account.close(self.notes.lines, set_up, called)
+                # No Python runs in a compiled loop, so any samples are of the set-up.
+                self.notes.account = account if is_followed else Account(settings=account.settings)
             for file in self._user_files.seen():
                 if file.isprintable() and (lines := linecache.getlines(file)):
                     self.notes.digests[file] = digest("".join(lines))
@@ -134,13 +138,18 @@ class Saver:
         return self.notes
 
     def _keep_opening(self, steps: int, gave_way: bool) -> None:
-        if not (window := self._opening.window):
-            return
-        scratch = self._folder.detail(f".opening{window.backend.suffix}")
-        trace = window.save(scratch, self._folder.path)
-        if not (window.has_work or gave_way):
+        earlier = None if self.notes else self._opening.earlier
+        for window in filter(None, (self._opening.window, earlier)):
+            scratch = self._folder.detail(f".opening{window.backend.suffix}")
+            trace = window.save(scratch, self._folder.path)
+            if window.has_work or gave_way:
+                break
             scratch.unlink()
+        else:
             return
+        if window is earlier:
+            self.left_loop_ns = 0
+            self._opening.drop_graph()
         self.discard()
         trace.path = scratch.replace(self._folder.timed(window.backend.suffix)).name
         notes = self._begin_notes(window.backend, trace)

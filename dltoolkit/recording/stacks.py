@@ -86,10 +86,19 @@ def stack_at(positions: Iterable[Position]) -> Stack:
         if rewritten.is_rewritten(code):
             if not (line := rewritten.own_lines(code).get(offset)):
                 continue
-        elif not line:  # A loop's jump back may have none, and a sampler gets its turn just there.
-            line = [0, *(n for start, _, n in code.co_lines() if n and start <= offset)][-1]
+        elif not line:
+            line = _line_before(code, offset)
         found.append((code.co_filename, line, unresumed(code.co_name)))
     return tuple(found)
+
+
+def line_of(frame: FrameType) -> int:
+    return frame.f_lineno or _line_before(frame.f_code, frame.f_lasti)
+
+
+def _line_before(code: CodeType, offset: int) -> int:
+    """A loop's jump back may have no line, and a sampler or a signal gets its turn just there."""
+    return [0, *(n for start, _, n in code.co_lines() if n and start <= offset)][-1]
 
 
 def call_end(code: CodeType, offset: int) -> tuple[int, int]:

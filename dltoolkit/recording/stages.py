@@ -217,7 +217,7 @@ class Stages:
                     notes.execution_trace = File.of(execution_trace, self._folder.path)
                 sources.quote(tracer.seen, notes.lines)
                 self._clock.account.modules = modules.origins() if modules else {}
-                self._opening.window = None
+                self._opening.window = self._opening.earlier = None
                 if watcher:
                     notes.observed = watcher.finish()
                     if stated := notes.observed.width_set_at:

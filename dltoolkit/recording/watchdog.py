@@ -4,11 +4,14 @@ A profiler that is left running would fill the memory.
 """
 
 import _thread
+import ast
 import signal
 import threading
 import time
 from collections.abc import Callable
 from types import FrameType
+
+from dltoolkit.recording.stacks import frames
 
 PATIENCE_STEPS = 10
 POLL_SECONDS = 0.5
@@ -51,7 +54,7 @@ class Watchdog:
 
     def handle(self, _signal: int, frame: FrameType | None) -> None:
         began = self._began
-        if frame and not self._stopped.is_set():
+        if frame and not self._stopped.is_set() and not _parses(frame):
             self._on_poll(
                 frame, began is not None and time.monotonic() - began > self.limit_seconds
             )
@@ -60,3 +63,8 @@ class Watchdog:
         while not self._stopped.wait(POLL_SECONDS):
             if signal.getsignal(_SIGNAL) == self.handle:
                 _thread.interrupt_main(_SIGNAL)
+
+
+def _parses(frame: FrameType) -> bool:
+    """The collector can run a handler inside a parse, which in Python 3.11 a second one breaks."""
+    return any(each.f_code is ast.parse.__code__ for each in frames(frame))

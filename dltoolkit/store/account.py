@@ -23,6 +23,7 @@ Chore = Literal[
     "building",
 ]
 Change = Literal["value", "shape", "function"]
+Obstacle = Literal["object", "number"]  # To tracing an argument with `jit`.
 WhyOnHost = Literal["build", "setting", "unknown"]  # The first: what is installed knows no GPU.
 
 
@@ -37,6 +38,7 @@ class Call(msgspec.Struct, omit_defaults=True):
     same: list[str] = []  # As `function.parameter`, where each step passed the same JAX array.
     has_fixed_steps: bool = False  # It is a solver whose method takes no notice of `rtol`.
     creates_graph: bool = False  # It was given `create_graph=True`.
+    obstacles: list[tuple[str, Obstacle]] = []  # By parameter, or by spelling for a compiled call.
 
 
 class Visit(msgspec.Struct, omit_defaults=True):

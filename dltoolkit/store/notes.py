@@ -81,10 +81,11 @@ class Sampled(msgspec.Struct, array_like=True):
 class Scan(msgspec.Struct):
     """One call of a compiled loop, in a program that has no other steps."""
 
-    turns: Natural
+    turns: Natural  # 0 for a `while_loop`, whose turns only the running program knows.
     ns: Natural | None
     # The profiler was stopped after this much. None if it saw it all; 0 if the rest gives no pace.
     profiled_ns: Natural | None
+    called_at: tuple[str, Count, str] | None = None  # The innermost line of the user's.
 
 
 class Notes(msgspec.Struct):

@@ -4,6 +4,7 @@ import ast
 import gc
 import runpy
 import signal
+import sys
 import textwrap
 from pathlib import Path
 
@@ -31,8 +32,7 @@ def step(number):
 """
 
 
-def test_turns_calls_and_changing_arguments_are_counted(tmp_path):
-    (file := tmp_path / "train.py").write_text(SCRIPT)
+def tree_of_two_steps(file):
     step, user_files = runpy.run_path(str(file))["step"], UserFiles()
     user_files[__file__] = False
     tracer = LineTracer(user_files)
@@ -42,6 +42,12 @@ def test_turns_calls_and_changing_arguments_are_counted(tmp_path):
         step(number)
         tree.steps += 1
     tracer.stop()
+    return tree
+
+
+def test_turns_calls_and_changing_arguments_are_counted(tmp_path):
+    (file := tmp_path / "train.py").write_text(SCRIPT)
+    tree = tree_of_two_steps(file)
     loops = {loop.line[1]: (loop.turns, loop.carries) for loop in tree.loops()}
     assert loops == {6: (60, ["x"]), 8: (24, [])}
     calls = {
@@ -75,6 +81,22 @@ def test_turns_calls_and_changing_arguments_are_counted(tmp_path):
 )
 def test_what_a_loop_carries(body, carries):
     assert spelling.carried(ast.parse(f"for i in range(9): {body}").body[0]) == carries
+
+
+def test_arguments_that_jit_would_refuse_or_spoil_are_noted(tmp_path):
+    pytest.importorskip("jax")
+    (file := tmp_path / "train.py").write_text(
+        "import jax.numpy as jnp\n"
+        "def compiled(*args, **kwargs): ...\n"
+        "def advance(u, rate, nothing, options, date, seconds, pressure): ...\n"
+        "def step(n):\n"
+        "    advance([jnp.ones(2)], 1e-6, None, {'scheme': 'up'}, 2460000.5 + n, 1 << 31, 1e5)\n"
+        "    compiled(1e9, 0.5 * n, 2460000.5 + n)\n"
+    )
+    tree = tree_of_two_steps(file)
+    found = {call.spelling: call.obstacles for visit in tree.visits() for call in visit.calls}
+    assert dict(found["advance"]) == {"options": "object", "date": "number", "seconds": "number"}
+    assert found["compiled"] == [("2460000.5 + n", "number")]
 
 
 def test_a_switch_that_is_set_to_false_is_not_where_it_is_on(tmp_path):
@@ -351,6 +373,24 @@ def test_a_call_inside_which_the_steps_end_counts_once_a_step(tmp_path):
     runpy.run_path(str(script), {"end_step": lambda n: ends[n]()})
 
     assert [c.count for v in tree.visits() for c in v.calls if c.name == "predict"] == [2]
+
+
+def test_the_watchdog_leaves_a_parse_alone():
+    polls, seen = [], []
+    watchdog = Watchdog(1, lambda *_: polls.append(1))
+
+    def inside(frame, event, _):
+        if event == "c_call" and frame.f_code is ast.parse.__code__:
+            seen.append(watchdog.handle(0, frame))
+
+    sys.setprofile(inside)
+    try:
+        ast.parse("x = 1")
+    finally:
+        sys.setprofile(None)
+    assert seen and not polls
+    watchdog.handle(0, sys._getframe())
+    assert polls
 
 
 def test_what_the_recorders_signal_handler_calls_is_no_call_of_the_interrupted_line(tmp_path):

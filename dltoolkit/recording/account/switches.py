@@ -85,6 +85,9 @@ _SUBJECTS = {
     "noise": "VirtualBrownianTree",
     "step limit": "max_steps",
     "sampler": "NUTS nuts",
+    "observed": "obs",
+    "nnx": "nnx",
+    "autodiff": "set_default_autodiff",
     "deepxde's network": "FNN PFNN",
     "not in deepxde's jax": "NeumannBC RobinBC OperatorBC PointSetOperatorBC Interface2DBC "
     "derivative_order auxiliary_var_function L-BFGS L-BFGS-B NNCG FPDE TimeFPDE IDE PDEOperator",

@@ -4,18 +4,20 @@ import contextlib
 import functools
 import inspect
 import itertools
+import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
 from dltoolkit.recording.account import spelling
+from dltoolkit.recording.account.arguments import Numbers, obstacle
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.stacks import HOME, call_end, variables_of
 from dltoolkit.recording.watchdog import Watchdog
-from dltoolkit.store.account import Call, Change, InnerLoop, Place, Visit
+from dltoolkit.store.account import Call, Change, InnerLoop, Obstacle, Place, Visit
 
 MAX_NODES = 5000
 MAX_CALLS = 16  # Of one line.
@@ -40,6 +42,9 @@ class _Call:
     step: int = -1  # The last in which its arguments were looked at.
     arguments: dict[int | str, Fingerprint] = field(default_factory=dict)
     changing: dict[int | str, Change] = field(default_factory=dict)
+    obstacles: dict[int | str, Obstacle] = field(default_factory=dict)
+    large: dict[int | str, Numbers] = field(default_factory=dict)
+    is_own: bool = False  # It is a function of the user's, and no wrapper.
     rtol: float | None = None
     has_fixed_steps: bool = False
     creates_graph: bool = False
@@ -81,12 +86,15 @@ class CallTree:
             if len(node.calls) >= MAX_CALLS:
                 return
             call = node.calls[key] = _Call(self._name(frame), call_end(user.f_code, user.f_lasti))
+            call.is_own = self._user_files[code.co_filename] and not _passes_on(code)
         call.count += 1
         if call.step != self.steps:
             call.step = self.steps
             with contextlib.suppress(Exception):  # These are objects of a program we do not know.
                 self._on_call()
                 _compare(call, frame)
+                if call.is_own and "jax" in sys.modules:
+                    _note_obstacles(call, _parameters(frame))
                 if "create_graph" in code.co_varnames:
                     call.creates_graph = variables_of(frame).get("create_graph") is True
                 if (
@@ -145,14 +153,22 @@ def _calls(node: Node) -> list[Call]:
         changing = [(texts[key], how) for key, how in call.changing.items() if key in texts]
         spelt, same = spelling.text(syntax.func), list(call.same or ())
         flags = call.has_fixed_steps, call.creates_graph
-        found.append(Call(call.name, call.count, spelt, changing, call.rtol, same, *flags))
+        names = {key: str(key) for key in call.obstacles} if call.is_own else texts
+        obstacles = [(names[key], kind) for key, kind in call.obstacles.items() if key in names]
+        found.append(
+            Call(call.name, call.count, spelt, changing, call.rtol, same, *flags, obstacles)
+        )
     return found
 
 
+def _passes_on(code: CodeType) -> bool:
+    """It is a function of `*args` and `**kwargs`, as every compiler's wrapper is."""
+    both = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    return code.co_flags & both == both
+
+
 def _compare(call: _Call, frame: FrameType) -> None:
-    """Only for a function of `*args` and `**kwargs`, which every compiler's wrapper is."""
-    code, both = frame.f_code, inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-    if code.co_flags & both != both:
+    if not _passes_on(code := frame.f_code):
         return
     variables, first = variables_of(frame), code.co_argcount + code.co_kwonlyargcount
     args, kwargs = (variables[name] for name in code.co_varnames[first : first + 2])
@@ -162,8 +178,24 @@ def _compare(call: _Call, frame: FrameType) -> None:
             if before != after:
                 call.changing[key] = after[0]
         call.arguments[key] = now
+        if isinstance(value, int | float):
+            _note_obstacles(call, [(key, value)])
     if call.name == "jitted":
         _compare_arrays(call, inspect.unwrap(variables["self"]), args, kwargs)
+
+
+def _parameters(frame: FrameType) -> Iterable[tuple[str, Any]]:
+    """A bound method can be jitted whatever its object is."""
+    code, variables = frame.f_code, variables_of(frame)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return ((name, variables.get(name)) for name in names if name != "self")
+
+
+def _note_obstacles(call: _Call, arguments: Iterable[tuple[int | str, Any]]) -> None:
+    for key, value in arguments:
+        kind, call.large[key] = obstacle(value, call.large.get(key))
+        if kind:
+            call.obstacles[key] = kind
 
 
 def _compare_arrays(call: _Call, function: Any, args: Any, kwargs: Any) -> None:

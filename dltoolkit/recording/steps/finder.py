@@ -14,7 +14,7 @@ from dltoolkit.recording.backend import Backend
 from dltoolkit.recording.lines import OnFrame
 from dltoolkit.recording.recorder import Recorder
 from dltoolkit.recording.sources import UserFiles
-from dltoolkit.recording.stacks import HOME, Tag, call_end, frames, stack_of, tag
+from dltoolkit.recording.stacks import HOME, Tag, call_end, frames, line_of, stack_of, tag
 from dltoolkit.recording.syntax import VALIDATION, Loop, code_at
 
 FEW_TURNS = 4  # So short a loop is a part of the step of the one around it.
@@ -66,7 +66,7 @@ class Repeat:
 
     def also_runs(self, callers: list[FrameType]) -> bool:
         """Whether these frames are at a line of its turns other than the one that marks them."""
-        lines = (frame.f_lineno for frame in callers if frame.f_code is self.code)
+        lines = (line_of(frame) for frame in callers if frame.f_code is self.code)
         block, marking = self.loop.block, self.loop.path[-1][1]
         return any(block and line in block and line != marking for line in lines)
 

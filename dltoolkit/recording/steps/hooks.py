@@ -122,7 +122,9 @@ class Hooks:
         from dltoolkit.recording.xla.scans import Scans
 
         backend = JaxBackend()
-        scans = Scans(self._recorder, backend, None if self.named else self._finder)
+        scans = Scans(
+            self._recorder, backend, None if self.named else self._finder, self._user_files
+        )
         calls = JittedCalls(backend, self._on_call, scans)
         calls.on_jit = lambda frame, name: self._recorder.clock.account.note_jit(frame, name)
         if self.named:

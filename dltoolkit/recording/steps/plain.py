@@ -20,7 +20,7 @@ from dltoolkit.recording import lines
 from dltoolkit.recording.account.activities import compiles
 from dltoolkit.recording.recorder import Recorder
 from dltoolkit.recording.sources import UserFiles
-from dltoolkit.recording.stacks import frames, stack_of, tag, tracing, variables_of
+from dltoolkit.recording.stacks import frames, line_of, stack_of, tag, tracing, variables_of
 from dltoolkit.recording.steps.finder import (
     LONGEST_TURN_NS,
     SET_UP_NS,
@@ -96,7 +96,7 @@ class PlainLoops:
                 self._stop()
         elif now_ns > self._give_up_ns + PATIENCE_NS or not self._give_up_ns:
             looping = [f for f in frames(frame) if self._user_files[f.f_code.co_filename]]
-            looping = [f for f in looping if loops_around(f.f_code.co_filename, f.f_lineno)]
+            looping = [f for f in looping if _may_hold_steps(f)]
             if looping and not sys.gettrace():
                 self._give_up_ns = now_ns + PATIENCE_NS
                 self._trace(looping)
@@ -205,6 +205,12 @@ class PlainLoops:
         self._followed, self._codes = None, {}
         if sys.gettrace() == self.on_call:
             sys.settrace(None)
+
+
+def _may_hold_steps(frame: FrameType) -> bool:
+    """A loop of plain Python does not, and would run several times as long if it were traced."""
+    loops = loops_around(frame.f_code.co_filename, line_of(frame))
+    return bool(loops) and _uses_framework(frame, loops[0])
 
 
 def _uses_framework(frame: FrameType, block: Block) -> bool:

@@ -40,7 +40,7 @@ class JittedCalls:
             patch(jax, name, self._watched_jit(getattr(jax, name)))
         for name in ("grad", "value_and_grad"):
             patch(jax, name, self._watched_grad(getattr(jax, name)))
-        for name in ("scan", "fori_loop", "map"):
+        for name in ("scan", "fori_loop", "map", "while_loop"):
             patch(jax.lax, name, self._watched_loop(getattr(jax.lax, name)))
         patch(jax.stages.Compiled, "__call__", self._watched_program(jax.stages.Compiled.__call__))
 
@@ -80,7 +80,7 @@ class JittedCalls:
             self.backend.pending = result
         if callee.is_followed:
             self.backend.watch(result)
-        if self.scans.turns:
+        if self.scans.has_loop:
             self.scans.after_call(result)
         return result
 

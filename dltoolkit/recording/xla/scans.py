@@ -13,6 +13,8 @@ import jax
 
 from dltoolkit.recording.recorder import Recorder
 from dltoolkit.recording.resident import resident_bytes
+from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.stacks import stack_of
 from dltoolkit.recording.steps.finder import StepFinder
 from dltoolkit.recording.xla.backend import JaxBackend
 from dltoolkit.store.notes import Scan
@@ -20,6 +22,7 @@ from dltoolkit.store.notes import Scan
 LEAST_TURNS = 8
 MANY_TURNS = 64  # Of so many, only the first are profiled, and the rest give the pace.
 PROFILED_SECONDS = 0.2
+OPEN_ENDED_SECONDS = 2.0  # Its turns may be long, and their number is unknown.
 REST_RATIO = 4
 SEEN_TURNS = 10  # If fewer fit in that time, they are long, and a profiler does not slow them.
 
@@ -29,11 +32,19 @@ _COMPILED = "/jax/core/compile/backend_compile_duration"
 class Scans:
     """There is no `finder` if the user has named the step."""
 
-    def __init__(self, recorder: Recorder, backend: JaxBackend, finder: StepFinder | None) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        backend: JaxBackend,
+        finder: StepFinder | None,
+        user_files: UserFiles,
+    ) -> None:
         self.turns = 0  # Of the longest outermost loop that was traced since the last call.
+        self.has_loop = False  # That one, or one whose turns are unknown.
         self._recorder = recorder
         self._backend = backend
         self._finder = finder
+        self._user_files = user_files
         self._around: list[int] = []  # The turns of the loops that are being traced.
         self._compiled_ns = 0
         jax.monitoring.register_event_duration_secs_listener(self._on_duration)
@@ -41,8 +52,8 @@ class Scans:
     @contextlib.contextmanager
     def tracing(self, turns: int) -> Iterator[None]:
         """A short loop, as over a few seeds, only repeats the one inside it."""
-        if turns >= LEAST_TURNS and all(0 < each < LEAST_TURNS for each in self._around):
-            self.turns = max(self.turns, turns * math.prod(self._around))
+        if not 0 < turns < LEAST_TURNS and all(0 < each < LEAST_TURNS for each in self._around):
+            self.turns, self.has_loop = max(self.turns, turns * math.prod(self._around)), True
         self._around.append(turns)
         try:
             yield
@@ -53,7 +64,7 @@ class Scans:
         """The first call of a program with a loop. If it comes again, its calls are the steps."""
         if self._around:  # The call was only traced, for a program that is compiled ahead of time.
             return
-        turns, self.turns = self.turns, 0
+        turns, self.turns, self.has_loop = self.turns, 0, False
         recorder, began_ns = self._recorder, self._compiled_ns
         window = recorder.opening.window
         if recorder.is_busy or not (window and window.is_open and began_ns and recorder.is_owner):
@@ -66,9 +77,11 @@ class Scans:
                 ends.append(time.perf_counter_ns())
 
         (waiter := threading.Thread(target=wait, name="dltoolkit", daemon=True)).start()
-        scan = Scan(turns, None, None)
-        self._profile(waiter, PROFILED_SECONDS if turns >= MANY_TURNS else math.inf)
-        if not ends:
+        own = [line for line in stack_of(sys._getframe()) if self._user_files[line[0]]]
+        scan = Scan(turns, None, None, own[-1] if own else None)
+        seconds = PROFILED_SECONDS if turns >= MANY_TURNS else math.inf
+        self._profile(waiter, seconds if turns else OPEN_ENDED_SECONDS)
+        if not ends or window.is_full:  # The loop may have ended while a full profiler stopped.
             scan.profiled_ns = time.perf_counter_ns() - began_ns
             with recorder.working():
                 recorder.opening.close(wait=False)
@@ -89,7 +102,7 @@ class Scans:
         """Set-up and compiling may have used up the opening, or passed for the program's loop."""
         recorder, opening = self._recorder, self._recorder.opening
         is_free = recorder.is_open and recorder.is_owner and not recorder.is_busy
-        if not (self.turns and self._finder and is_free) or (
+        if not (self.has_loop and self._finder and is_free) or (
             opening.has_room and not self._finder.followed
         ):
             return
@@ -131,7 +144,9 @@ class Scans:
 
 
 def turns_of(loop: str, args: Any, kwargs: Any) -> int:
-    """Of a call of `scan`, `fori_loop` or `map`; 0 if only the running program knows."""
+    """Of a call of one of JAX's loops; 0 if only the running program knows."""
+    if loop == "while_loop":
+        return 0
     with contextlib.suppress(Exception):  # JAX will say what is wrong with the arguments.
         if loop == "fori_loop":
             given = dict(zip(("lower", "upper"), args, strict=False)) | kwargs

@@ -50,11 +50,10 @@ def count_as_steps(job: dict[str, Any], scan: Scan) -> None:
     waits = [stretch for stretch in job["stretches"] if stretch.part == "other"]
     if not (waits and scan.ns):
         return
-    longest = max(waits, key=lambda stretch: stretch.ns)
+    longest = max(waits, key=lambda stretch: (stretch.line == scan.called_at, stretch.ns))
     steps = Stretch("steps", longest.line, min(scan.ns, longest.ns))
     longest.ns -= steps.ns
-    for stretch in waits:
-        stretch.part = "start-up"
+    longest.part = "start-up"  # What is left of that line compiles the loop.
     job["stretches"].append(steps)
     job["steps"] = scan.turns
 

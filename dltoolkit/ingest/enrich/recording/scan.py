@@ -9,6 +9,7 @@ from dltoolkit.store.notes import Scan
 
 LEAST_TURNS = 3
 MAX_STEPS = 200  # Later turns are like them, and would only slow the analysis.
+ANY_TURNS = 1 << 62
 NEARER_RATIO = 1.5
 MAIN_SHARE = 0.5  # Of all operators' time. A loop with less was not the job.
 
@@ -31,10 +32,12 @@ WITH everything AS (
         SELECT max(start_ns) FROM {host_spans} WHERE activity = 'compile' AND start_ns < (
             SELECT if({is_cut}, max(start_ns), median(start_ns)) FROM everything)), start_ns)
 ), inner_loops AS (
-    FROM work WHERE name ^@ 'while' QUALIFY count(*) OVER (PARTITION BY name) >= {least}
+    SELECT start_ns, max(start_ns + dur_ns) OVER (ORDER BY start_ns) AS end_ns FROM (
+        FROM work WHERE name ^@ 'while' QUALIFY count(*) OVER (PARTITION BY name) >= {least})
 ), inner_work AS (
-    SELECT w.name FROM work w ASOF JOIN inner_loops l ON w.start_ns > l.start_ns
-    WHERE w.start_ns + w.dur_ns <= l.start_ns + l.dur_ns
+    -- Other work may now and then run beside such a loop.
+    SELECT w.name FROM work w ASOF LEFT JOIN inner_loops l ON w.start_ns > l.start_ns
+    GROUP BY ALL HAVING 2 * count(*) FILTER (w.start_ns + w.dur_ns <= l.end_ns) > count(*)
 ), counted AS (
     SELECT name, device, count(*) AS calls, min(start_ns) AS first_ns
     FROM work ANTI JOIN inner_work USING (name)
@@ -63,15 +66,21 @@ def make_steps(run: Linked, db: Connection, trace_id: str, scan: Scan) -> dict[s
     """Gives the keys for the trace's metadata; None if the loop's turns are not in the trace."""
     tables = {name: run.table(trace_id, name) for name in (*ATTRIBUTED, "host_spans", "traces")}
     is_cut = scan.profiled_ns is not None
-    db.execute(_STARTS.format(**tables, least=LEAST_TURNS, turns=scan.turns, is_cut=is_cut))
+    most, is_open = scan.turns or ANY_TURNS, is_cut or not scan.turns
+    db.execute(_STARTS.format(**tables, least=LEAST_TURNS, turns=most, is_cut=is_open))
     busy = (
         f"SELECT start_ns, dur_ns FROM {tables['host_spans']} WHERE activity = 'operator' "
         f"UNION ALL SELECT start_ns, dur_ns FROM {tables['device_events']}"
     )
     seen = rows(db, _SEEN.format(busy=busy))[0]
     share = seen["share"] or 0
-    whole = share * scan.turns / max(seen["turns"], 1)  # With the turns that were not profiled.
-    if seen["turns"] < LEAST_TURNS or whole < MAIN_SHARE * (whole + 1 - share):
+    if seen["turns"] < LEAST_TURNS:
+        return None
+    seen_ns = (seen["to_ns"] - seen["from_ns"]) / (seen["turns"] - 1)
+    # A profiler only lengthens turns, so a loop of unknown length made at least so many.
+    turns = scan.turns or max(seen["turns"], int((scan.ns or 0) / max(seen_ns, 1)) * is_cut)
+    whole = share * turns / seen["turns"]  # With the turns that were not profiled.
+    if whole < MAIN_SHARE * (whole + 1 - share):
         return None
     db.execute(
         f"CREATE OR REPLACE TABLE kept AS FROM turns WHERE dur_ns > 0 AND step < {MAX_STEPS}"
@@ -82,12 +91,11 @@ def make_steps(run: Linked, db: Connection, trace_id: str, scan: Scan) -> dict[s
         order = "span_id" if name == "host_spans" else "t.start_ns, event_id"
         run.replace(db, trace_id, name, _STEPPED.format(table=tables[name], order=order))
 
-    found: dict[str, Any] = {"scan_turns": scan.turns}
+    found: dict[str, Any] = {"scan_turns": turns, "is_open_ended": not scan.turns}
     left = scan.turns - seen["turns"]
     if scan.ns and is_cut and left >= seen["turns"]:
         step_ns = (scan.ns - (scan.profiled_ns or 0)) // left
         # Otherwise that includes the profiler's time, but may still be far nearer than its turns.
-        seen_ns = (seen["to_ns"] - seen["from_ns"]) / (seen["turns"] - 1)
         if scan.profiled_ns or NEARER_RATIO * step_ns < seen_ns:
             found["pace"] = {"step_ns": step_ns, "samples_ns": [step_ns]}
     return found
