@@ -107,6 +107,19 @@ class Lines:
             found[tuple(sample.lines)] += sample.ns * self._sampled_step_ns // self.sampled_ns
         return found
 
+    def samples_at(self, line: tuple[str, int]) -> list[Sample]:
+        """Those in which it is the innermost line of the user's."""
+        return [each for each in self.facts.samples if _ends_at(each, line)]
+
+    def sampled_at(self, line: tuple[str, int]) -> int:
+        """What those say that it takes."""
+        return self.sampled(lambda sample: _ends_at(sample, line)).total()
+
+    def is_mostly_in(self, line: tuple[str, int], function: str) -> bool:
+        """Whether the samples of that line mostly end in this function of a library."""
+        there = self.samples_at(line)
+        return sum(s.ns for s in there if s.inside == function) * 2 > sum(s.ns for s in there)
+
     def outermost(self, times: Counter[Chain]) -> Chain:
         """The first line, on the way to most of this time, that does little else in a step."""
         chain, everything = times.most_common(1)[0][0], self.sampled(bool)
@@ -230,6 +243,10 @@ class Lines:
 
     def _above(self, caller: int | None) -> Chain:
         return self.chains[caller] if caller is not None and caller < len(self.chains) else ()
+
+
+def _ends_at(sample: Sample, line: tuple[str, int]) -> bool:
+    return bool(sample.lines) and sample.lines[-1][:2] == line
 
 
 @dataclass(frozen=True)

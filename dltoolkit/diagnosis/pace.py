@@ -19,6 +19,7 @@ CHANGED_RATIO = 1.5  # Between the profiled steps and the job's, beyond what the
 QUEUE_RATIO = 1.25
 SLOWDOWN_RATIO = 1.2
 LEAST_RANGES = 12
+UNSEEN_RATIO, UNSEEN_NS = 100, 5_000_000_000  # Of a line that took the job, against its trace.
 EVENT_NS = 3_000  # What a profiler can take to record one.
 
 _EVENTS = """
@@ -66,6 +67,7 @@ class Clocked:
     loaders: tuple[Loader, ...] = ()
     workers: tuple[Workers, ...] = ()
     scan_turns: int | None = None
+    is_open_ended: bool = False  # Then those turns are an estimate, and the least there were.
     failure: str | None = None  # The kind of exception that ended the program.
 
 
@@ -78,6 +80,17 @@ def finished_job(run: MeasuredRun) -> WholeJob | None:
     """None unless it ran to its own end, so that its length is known."""
     jobs = (rank.job for rank in clocked(run) if not rank.failure)
     return next((job for job in jobs if job and job.has_ended), None)
+
+
+def unseen_work(run: MeasuredRun) -> Stretch | None:
+    """The line that a job without steps spent its time on, if the trace has only its set-up."""
+    rank = next((each for each in clocked(run) if each.job), None)
+    if not (rank and rank.job and run.paces) or rank.job.steps or rank.scan_turns:
+        return None
+    judged_ns = max(each["mean_ns"] * each["steps"] for each in run.paces.values())
+    later = (each for each in rank.job.stretches if each.line and each.part != "start-up")
+    longest = max(later, key=lambda each: each.ns, default=None)
+    return longest if longest and longest.ns > max(UNSEEN_RATIO * judged_ns, UNSEEN_NS) else None
 
 
 def pace(run: MeasuredRun) -> Pace | None:
@@ -119,9 +132,11 @@ def slowdown(
 
 
 def is_inflated_scan(run: MeasuredRun) -> bool:
-    """Whether the gaps in the profiled turns of a compiled loop are mostly the profiler's."""
-    if not (any(each.scan_turns for each in clocked(run)) and (kept := pace(run))):
+    """Whether the gaps in the profiled turns of a compiled loop may be mostly the profiler's."""
+    if not any(each.scan_turns for each in clocked(run)):
         return False
+    if not (kept := pace(run)):
+        return _may_be_inflated(run)
     return any(each["mean_ns"] > CHANGED_RATIO * kept.ns for each in run.paces.values())
 
 

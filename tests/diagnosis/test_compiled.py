@@ -45,6 +45,7 @@ STRUCTURAL = (
     "repeated-work",
     "structured-product",
     "row-by-row",
+    "shape-mismatch",
 )
 
 HEAVY_LOOP = """
@@ -234,6 +235,15 @@ def test_a_solvers_many_steps_are_put_down_to_its_method_or_tolerance(
     assert finding.source.line == line and "400 turns" in finding.detail and words in finding.fix
     fifth_root = pytest.approx(0.9 * finding.evidence["per_step_ns"], abs=1)
     assert finding.saving_ns == (fifth_root if line == 12 else None)
+
+
+def test_a_solve_that_is_the_whole_job_is_told_of_its_many_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr(xla_dataflow, "MIN_SHARE", 0)
+    monkeypatch.setattr(long_loop, "MANY_TURNS", 300)
+    source = SOLVER.format(0.2, "1e-5").replace("range(6)", "range(1)")
+    (finding,) = judged(tmp_path, source, "long-loop", "--detail", "light")
+    assert (finding.source.line, finding.saving_ns) == (11, None) and "stiff" in finding.fix
+    assert re.search("takes 40[01] steps", finding.detail)
 
 
 def test_a_solver_with_a_brownian_tree_is_told_at_the_tree(tmp_path, monkeypatch):

@@ -308,6 +308,16 @@ def test_code_outside_jit_names_the_function_to_wrap(jax_run, callee, line):
     assert finding.fix.startswith("Wrap `update`")
 
 
+@pytest.mark.parametrize(("kind", "words"), [("object", "partial"), ("number", "32 bits")])
+def test_a_function_whose_argument_jit_cannot_take_gets_a_warning_and_no_edit(jax_run, kind, words):
+    call = Call("update", 2, "update", obstacles=[("state", kind)])
+    visits = [Visit(at(3), None, 2, [call]), Visit(at(20, "update"), 0, 2)]
+    samples = [sample([at(3), at(20, "update")], "eager", 10)]
+    (finding,) = analyze(jax_run(100, Account(2, visits, samples=samples))).findings
+    assert "`state`" in finding.fix and words in finding.fix and not finding.edits
+    assert finding.saving_ns < 10 * MS
+
+
 @pytest.mark.parametrize(
     ("callee", "us", "words"),
     [
@@ -325,6 +335,16 @@ def test_a_jitted_calls_wrapper_is_blamed_only_for_idle_time(jax_run, callee, us
     found = [f for f in report.findings if f.rule == "slow-python"]
     assert [(f.source.line, words in f.fix) for f in found] == [(3, True)] * bool(words)
     assert all(7 * MS < f.saving_ns < 9 * MS for f in found)
+
+
+@pytest.mark.parametrize(("given", "is_joined"), [("grads", True), ("batch", False)])
+def test_a_call_that_takes_the_last_ones_result_is_told_to_share_its_jit(jax_run, given, is_joined):
+    calls = [Call("equinox._JitWrapper.__call__", 2, name) for name in ("slope", "update")]
+    visits = [Visit(at(line), None, 2, [call]) for line, call in enumerate(calls, 2)]
+    code = {2: "loss, grads = slope(model)", 3: f"model = update(model, {given})"}
+    account = Account(2, visits, samples=[sample([at(3)], "python", 10)])
+    (finding,) = analyze(jax_run(1, account, us=1000, code=code)).findings
+    assert ("`slope` from one function" in finding.fix) == is_joined
 
 
 def test_a_solver_outside_jit_is_told_at_the_call_of_its_function(jax_run):
@@ -894,6 +914,23 @@ def test_compiling_that_recurs_is_not_also_called_a_start_up():
     texts = dict.fromkeys(("title", "detail", "fix", "query"), "")
     again = Finding(rule="recompile", saving_ns=50, evidence={"pace_ns": 100}, **texts)
     assert without_explained([again, Finding(rule="warm-up", evidence={}, **texts)]) == [again]
+
+
+@pytest.mark.parametrize(("last", "savings"), [("i=3, j=0", [near(12)]), ("i=3, j=1", [])])
+def test_many_outputs_by_one_input_are_for_deepxdes_forward_mode(torch_run, last, savings):
+    def program(sim):
+        for line in range(2, 6):
+            with on_line(sim, line):
+                sim.cpu_op("aten::mm", 10_000)
+
+    code = {n + 2: f"d = dde.grad.jacobian(y, t, i={n})" for n in range(3)}
+    code[5] = f"d = dde.grad.jacobian(y, t, {last})"
+    visits = [Visit(at(line), None, 2, [Call("deepxde.jacobian", 2)]) for line in code]
+    network = Switch("deepxde's network", at(1), "FNN")
+    samples = [*(sample([at(line)], "python", 2) for line in code), sample([at(20)], "python", 42)]
+    account = Account(2, visits, samples=samples, settings=[network], driver=at(20))
+    found = [f for f in analyze(torch_run(program, account, code)).findings if "autodiff" in f.fix]
+    assert [finding.saving_ns for finding in found] == savings
 
 
 def test_the_wait_inside_an_equinox_step_is_no_slow_python(jax_run):

@@ -1,11 +1,14 @@
 """The account of a job, from samples and ticks whose times are known by construction."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 from simulator import Simulator
 from support import MS, analyze
 
+from dltoolkit.common.places import Source
+from dltoolkit.diagnosis.rules import between_steps, input_stall, launch_bound
 from dltoolkit.ingest.enrich.recording.clock import steady
 from dltoolkit.recording.clock.labels import Labeller
 from dltoolkit.recording.clock.ledger import Ledger
@@ -171,7 +174,7 @@ def test_the_pace_is_that_of_the_later_steps_in_whole_rounds(lengths, pace):
     assert sum(steps.ns for steps in kept) / sum(steps.count for steps in kept) == pace
 
 
-def job_report(tmp_path, stretches, loaders=(), series=(), workers=(), **more):
+def job_report(tmp_path, stretches, loaders=(), series=(), workers=(), steps=100, **more):
     """Profiled steps of 40 ms, half of it loading. The job made 100 steps of 30 ms."""
     sim = Simulator(gpu=False)
     for _ in range(6):
@@ -181,7 +184,7 @@ def job_report(tmp_path, stretches, loaders=(), series=(), workers=(), **more):
             sim.cpu_op("aten::mm", 20_000)
     stretches = [("steps", 3, 3000, False), ("start-up", 1, 2000, False), *stretches]
     job = {"wall_ns": sum(s[2] for s in stretches) * MS + 500 * MS, "recording_ns": 500 * MS}
-    job |= {"has_ended": True, "steps": 100, "series": series}
+    job |= {"has_ended": True, "steps": steps, "series": series}
     job["stretches"] = [
         {"part": part, "line": ["train.py", line, "main"], "ns": ms * MS, "recurs": recurs}
         for part, line, ms, recurs in stretches
@@ -240,6 +243,29 @@ def test_steps_that_slow_down_are_shown(tmp_path, growth, is_shown):
     assert ("The steps slow down" in str(job_report(tmp_path, [], series=series))) == is_shown
 
 
+@pytest.mark.parametrize(("ms", "rules"), [(36_000, []), (3_000, ["input-stall"])])
+def test_the_set_up_of_a_job_that_never_made_a_step_is_promised_nothing(tmp_path, ms, rules):
+    report = job_report(tmp_path, [("other", 20, ms, False)], steps=0, pace=None)
+    assert [finding.rule for finding in report.findings] == rules
+    assert ("36 s at train.py:20, where no step ended" in report.verdict) == (not rules)
+
+
+@pytest.mark.parametrize(("step_ms", "is_blamed"), [(3, True), (6, False)])
+def test_the_verdict_says_when_tiny_operators_are_slow_only_under_the_profiler(
+    tmp_path, monkeypatch, step_ms, is_blamed
+):
+    monkeypatch.setattr(launch_bound, "MIN_SHARE", 2)
+    sim = Simulator(gpu=False)
+    for _ in range(6):
+        with sim.step():
+            for _ in range(400):
+                sim.cpu_op("aten::add", 10)
+            sim.cpu_op("aten::mm", 2_000)
+    sim.header["recording"] = {"lines": {}, "pace": {"step_ns": step_ms * MS, "samples_ns": []}}
+    verdict = analyze(sim.write(tmp_path / "trace.json")).verdict
+    assert ("The profiler causes most of that" in verdict) == is_blamed
+
+
 def test_a_collection_inside_validation_gains_only_its_own_time(tmp_path):
     stretches = [("validation", 13, 3000, True), ("validation", 9, 1000, True)]
     finding = job_report(tmp_path, stretches).findings[0]
@@ -272,6 +298,39 @@ def test_workers_without_spare_cores_are_told_at_the_data_sets_line(tmp_path, co
     assert ("Raise num_workers" in finding.fix) == (line is None)
 
 
+def sampled(line, inside, ms):
+    lines = [["train.py", line, "main"]]
+    return {"lines": lines, "activity": "python", "callee": "", "inside": inside, "ns": ms * MS}
+
+
+@pytest.mark.parametrize(("inside", "line"), [("torch.rebuild_storage_fd", 8), ("torch.get", 9)])
+def test_a_validation_that_takes_over_tensors_is_told_at_its_own_loader(tmp_path, inside, line):
+    loaders = [loader(2, 64, True), loader(7, 64, False, 4), loader(8, 64, False, 4)]
+    code = {"7": "held = DataLoader(a)", "8": "tests = DataLoader(b)", "9": "for x in tests:"}
+    more = {"lines": {"train.py": code}, "account": {"samples": [sampled(9, inside, 60)]}}
+    finding = job_report(tmp_path, [("validation", 9, 6000, True)], loaders, **more).findings[0]
+    assert (finding.source.line, "num_workers=0" in finding.fix) == (line, line == 8)
+
+
+def test_a_validation_that_mostly_draws_is_told_to_draw_less(tmp_path):
+    samples = [sampled(9, "matplotlib.draw", 60) | {"chore": "plot"}, sampled(5, "", 30)]
+    report = job_report(tmp_path, [("validation", 9, 6000, True)], account={"samples": samples})
+    assert report.findings[0].fix.startswith("Draw far fewer")
+
+
+@pytest.mark.parametrize(("compute_ms", "waits"), [(4, True), (1, False)])
+def test_fetching_a_result_is_a_wait_if_the_steps_work_takes_that_long(compute_ms, waits):
+    run = Mock(bare_code_at=lambda _: "all[n] = onp.asarray(", cost=lambda *_: compute_ms * MS)
+    row = {"per_step_ns": 3 * MS, "source_file": None, "source_line": None}
+    assert between_steps._waits_for_steps(Mock(run=run, step_ns=1 * MS), row) == waits
+
+
+def test_dense_bfgs_gains_its_time_in_the_steps_and_between_them(tmp_path):
+    account = {"samples": [sampled(9, "scipy._minimize_bfgs", 80), sampled(5, "", 20)]}
+    finding = job_report(tmp_path, [("other", 9, 6000, True)], account=account).findings[0]
+    assert "L-BFGS-B" in finding.fix and finding.saving_ns == 0.8 * 90 * MS
+
+
 def test_a_pace_on_a_gpu_is_said_to_include_cupti(tmp_path):
     sim = Simulator()
     for _ in range(6):
@@ -291,3 +350,16 @@ def test_a_line_that_a_profiler_slows_is_not_work_between_steps(tmp_path, kind):
     ledger.sample(((str(file), 8, "<module>"),), 200 * MS)
     ledger.end_steps(kind, 200 * MS)
     assert (ledger.closing(0)[0], ledger.profiled.ns) == ([], 200 * MS)
+
+
+@pytest.mark.parametrize(("making_ms", "saving_ms"), [(5, 10), (14, None)])
+def test_workers_are_dropped_if_a_batch_is_quicker_to_make_than_to_hand_over(
+    tmp_path, monkeypatch, making_ms, saving_ms
+):
+    monkeypatch.setattr(input_stall, "main_source", lambda _: Source("train.py", 4, "main", True))
+    feeding, lines = loader(2, 64, True, workers=2), [[["data.py", 7, "get"], 40 * MS]]
+    workers = [{"loader": feeding, "batches": 10, "ns": 10 * making_ms * MS, "lines": lines}]
+    account = {"samples": [sampled(4, "torch.rebuild_storage_fd", 15), sampled(5, "", 15)]}
+    [finding] = job_report(tmp_path, [], [feeding], workers=workers, account=account).findings
+    assert ("num_workers=0" in finding.fix) == bool(saving_ms)
+    assert not saving_ms or (finding.source.line, finding.saving_ns) == (2, saving_ms * MS)

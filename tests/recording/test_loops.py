@@ -5,9 +5,16 @@ Each program calls `exp` a known number of times in a turn, and five turns are t
 
 import json
 import re
+import runpy
+import sys
+import types
+from unittest.mock import Mock
 
 import pytest
 from support import analyze, select
+
+from dltoolkit.recording.sources import UserFiles
+from dltoolkit.recording.steps.plain import PlainLoops
 
 BRIEF_PROFILE = "from dltoolkit.recording.xla import scans; scans.PROFILED_SECONDS = 0.01"
 SET_UP = """
@@ -538,10 +545,72 @@ run = jax.jit(lambda x: jax.lax.scan(advance, x[0] * jnp.eye(800), length=64)[0]
     assert done.notes["scan"]["turns"] == turns, done.stderr
 
 
+@pytest.mark.parametrize("module", ["torch", "fractions"])
+def test_a_loop_is_traced_if_it_may_hold_steps_also_from_a_jump_without_a_line(tmp_path, module):
+    (file := tmp_path / "train.py").write_text(
+        "def invert(order):\n    for k in order:\n        for i in order:\n"
+        "            if i == k:\n                library.count(i)\n"
+    )
+    user_files, early = UserFiles(), lambda: False
+    user_files[__file__] = False
+    finder = Mock(running_kind=lambda: 0)
+    loops, found = PlainLoops(Mock(), finder, user_files, early, early), []
+    loops._trace = found.append
+
+    def at_each_instruction(frame, *_):
+        frame.f_trace_opcodes = True
+        if frame.f_code.co_name == "invert" and frame.f_lineno in (None, 4):
+            loops._give_up_ns = 0
+            sys.settrace(None)
+            loops.look(frame)
+            sys.settrace(at_each_instruction)
+        return at_each_instruction
+
+    invert = runpy.run_path(str(file))["invert"]
+    invert.__globals__["library"] = library = types.ModuleType(module)
+    library.count = abs
+    sys.settrace(at_each_instruction)
+    try:
+        invert([1, 2])
+    finally:
+        sys.settrace(None)
+    assert bool(found) == (module == "torch")
+
+
+def test_the_cap_ends_the_opening_within_a_long_line(quick, jax):
+    source = "x = jnp.sin(x)\ntime.sleep(2) or print(sys.gettrace())"
+    assert quick(f"import sys\n{JAX}\n{source}", max_seconds=0.5).stdout == "None\n"
+
+
+def test_a_brief_loop_that_ends_the_script_is_not_lost_as_set_up(quick, jax):
+    source = """
+for rate in (0.1, 0.2, 0.5):
+    time.sleep(0.02)
+    x = jnp.sin(rate * x)
+print(1)
+"""
+    done = quick(JAX + source)
+    assert "Nothing was recorded" not in done.stderr
+    assert select(done.folder, "SELECT count(*) > 0 FROM ops") == [(True,)]
+
+
+def test_the_turns_of_a_lone_while_loop_are_steps(quick, jax):
+    source = """
+turn = lambda state: (state[0] + 1, jnp.tanh(state[1] @ state[1]))
+solve = jax.jit(lambda u, end: jax.lax.while_loop(lambda state: state[0] < end, turn, (0, u)))
+solve(jnp.eye(400), 30)[1].block_until_ready()
+"""
+    done = quick(JAX + source, prelude=f"{BRIEF_PROFILE}; scans.OPEN_ENDED_SECONDS = 300")
+    ((origin, steps),) = select(done.folder, "SELECT origin, count(*) FROM steps GROUP BY ALL")
+    assert origin == "scan" and steps in (29, 30)  # The condition is tested once more.
+    assert done.notes["scan"]["called_at"][1] == len((JAX + source).splitlines())
+
+
 def test_the_steps_of_a_scan_are_not_those_of_a_loop_inside_it(quick, jax):
     source = """
 def inner(state):
-    u = jnp.sort(jnp.tanh(state[1] @ state[1]), axis=0)
+    u = jax.lax.fori_loop(0, state[0] + 1, lambda _, u: jnp.tanh(u @ u), state[1])
+    u = jnp.sort(jnp.tanh(u @ u), axis=0)
     return state[0] + 1, jnp.cumsum(u, 1) @ jnp.cos(u)
 def advance(u, _):
     u = jax.lax.while_loop(lambda state: state[0] < 3, inner, (0, u))[1]

@@ -351,7 +351,45 @@ def linked(tiny, larger):
     return squares, larger @ larger
 
 
+@jax.jit
+def fitted(weights, inputs, targets):
+    def loss(weights):
+        return jnp.mean((jnp.tanh(inputs @ weights) - targets) ** 2)  # shape-mismatch
+
+    return jax.value_and_grad(loss)(weights)
+
+
+@jax.jit
+def ranked(scores, others):
+    column = scores[:, None]
+    return jnp.mean(jnp.tanh(column - others))
+
+
+@jax.jit
+def density(column, centres):
+    return jnp.tanh(column - centres).sum(1)
+
+
+@jax.jit
+def on_grid(column, row, observed):
+    return jnp.mean((column * row - observed) ** 2)
+
+
+@jax.jit
+def combined(branch, trunk):
+    return jax.vmap(lambda b: jnp.sum(b * trunk, -1))(branch)  # cheaper-call
+
+
+@jax.jit
+def gated_terms(branch, trunk):
+    return jnp.tanh(branch[:, None] * trunk).sum(-1)
+
+
 def step(k, kept):
+    on_grid(ones(203, 1), ones(203), ones(203, 203))
+    combined(ones(40, 48), ones(56, 48)), gated_terms(ones(16, 12), ones(20, 12))
+    fitted(ones(8, 1), ones(200, 8), ones(200))
+    ranked(ones(201), ones(201)), density(ones(202, 1), ones(202))
     linked(ones(1000, 4, 4), ones(1000, 8, 8))
     depths(history)
     deformed(ones(1000, 3, 3), ones(1000, 4, 4)), gated(GRAM[:16, :16], ones(128))

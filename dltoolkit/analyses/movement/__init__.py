@@ -28,6 +28,7 @@ TABLES = {
                 "`gradient unread`, `gradient partly unread`, `gradient repeated`, "
                 "`gradient by parts` or `gradient dense`; `inference`, then `tracked` by autograd, "
                 "`training` or both; `substitute`, then the call that would do less; "
+                "`mismatch` of a column and a vector, or `mismatch of a view` if it is one; "
                 "`padding fixed` or `padding uneven`.",
             ),
             "subject": ("VARCHAR", "The tensor, types or kernel of the costliest instance."),

@@ -64,6 +64,7 @@ def _in_graph(tables: Tables, trace_id: str) -> list[Case]:
         conversions,
         gradients,
         lookups,
+        mismatches,
         padding,
         repeats,
         samples,
@@ -75,7 +76,7 @@ def _in_graph(tables: Tables, trace_id: str) -> list[Case]:
     rows = tables.rows_of(trace_id, _FREED.format(*extent_of(tables, trace_id)))
     freed = {row["storage_id"]: row["freed_step"] for row in rows}
     graph = TensorGraph(tables, trace_id, freed)
-    removed = list(unused.find(graph))
+    removed = [*unused.find(graph), *mismatches.find(graph)]
     taken = _calls(removed)
     removed += (case for case in conversions.find(graph) if taken.isdisjoint(_calls([case])))
     observed = _observed(tables, trace_id)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import cast
 
 from dltoolkit.common import secrets
-from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError
+from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError, HazardError
 from dltoolkit.diagnosis.edits.recorded import RecordedFiles
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
@@ -39,12 +39,12 @@ KINDS = {
     "one-iterator": "repeats.one_iterator",
     "only-when-used": "unused.only_when_used",
     "freeze": "settings.freeze",
-    "loader": "settings.loader",
+    "loader": "loaders.loader",
     "optimizer": "settings.optimizer",
     "remove-call": "settings.remove_call",
     "sparse-embedding": "settings.sparse_embedding",
     "switch-off": "settings.switch_off",
-    "upload": "settings.upload",
+    "upload": "loaders.upload",
     "use-cache": "settings.use_cache",
 }
 
@@ -55,20 +55,24 @@ def candidates(finding: Finding, files: Mapping[str, str]) -> list[Candidate]:
     `files` has the text of the user's files as they were recorded, by the recording's paths. Line
     endings are kept as they are given.
     """
+    tried = list(_attempts(finding, files))
+    if found := [each for each in tried if isinstance(each, Candidate)]:
+        return found
+    raise DeclinedError(str(tried[0]) if tried else "There is no edit for this fix.")
+
+
+def _attempts(finding: Finding, files: Mapping[str, str]) -> Iterator[Candidate | DeclinedError]:
     from dltoolkit.diagnosis.edits.program import Program, Site
 
-    program, found, reasons = Program(files), list[Candidate](), []
+    program = Program(files)
     for edit in finding.edits:
         try:
             site = Site(program, program.file(edit.file), edit.line)
-            found += maker(edit.kind)(site, **edit.given)
+            yield from maker(edit.kind)(site, **edit.given)
         except DeclinedError as reason:
-            reasons.append(str(reason))
+            yield reason
         except (RecursionError, SyntaxError):  # A part of an f-string, for one, is no code alone.
-            reasons.append("The code is too intricate to be edited.")
-    if not found:
-        raise DeclinedError(reasons[0] if reasons else "There is no edit for this fix.")
-    return found
+            yield DeclinedError("The code is too intricate to be edited.")
 
 
 def maker(kind: str) -> Callable[..., Iterator[Candidate]]:
@@ -85,10 +89,16 @@ def with_diffs(run: MeasuredRun, findings: list[Finding]) -> list[Finding]:
 
 
 def _with_diff(finding: Finding, files: Mapping[str, str]) -> Finding:
-    try:
-        first = candidates(finding, files)[0]
-    except DeclinedError:
-        return finding
+    fix, first = finding.fix, None
+    for number, attempt in enumerate(_attempts(finding, files)):
+        if isinstance(attempt, Candidate):
+            first = attempt
+            fix += f" The diff does this instead: {first.description}." * bool(number)
+            break
+        if isinstance(attempt, HazardError) and not number:
+            fix += f" Take care: {secrets.mask(str(attempt))}"
+    if not first:
+        return replace(finding, fix=fix)
     diff = "".join(
         f"{secrets.mask(line)}\n"
         for path, text in first.files.items()
@@ -97,7 +107,7 @@ def _with_diff(finding: Finding, files: Mapping[str, str]) -> Finding:
         )
     )
     note = " With this diff, the same seed may give other random numbers." * first.reorders_random
-    return replace(finding, diff=diff, fix=finding.fix + note)
+    return replace(finding, diff=diff, fix=fix + note)
 
 
 def _lines(text: str) -> list[str]:

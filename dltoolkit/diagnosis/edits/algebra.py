@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from dltoolkit.analyses.algebra.naming import in_own_words
 from dltoolkit.analyses.algebra.rewrite import KEPT
-from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError, one
+from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError, HazardError, one
 from dltoolkit.diagnosis.edits.draft import Draft
-from dltoolkit.diagnosis.edits.flow import changes, is_mutated_later, may_be_trained
+from dltoolkit.diagnosis.edits.flow import changes, is_mutated_later, may_be_trained, touched
 from dltoolkit.diagnosis.edits.program import File, Site, is_simple, method, receiver, same, within
 from dltoolkit.diagnosis.edits.repeats import reuse
 
@@ -41,6 +41,11 @@ def rewrite(
         return
     node, inlined = _find(site, pattern)
     statement = file.statement(node)
+    function = file.around(node, ast.FunctionDef)
+    if "None" in rewritten and function and file.uses(function.name, function)[1:]:
+        raise HazardError(
+            f"This form fits the recorded shapes. Check each call of {function.name}."
+        )
     *first, last = new.body
     if first and (file.scope(node) is not file.scope(statement) or not is_simple(statement)):
         raise DeclinedError("The new form needs a statement of its own.")
@@ -172,8 +177,12 @@ def drop_casts(site: Site) -> Iterator[Candidate]:
     inner = receiver(outer)
     assert isinstance(inner, ast.Call)
     if is_mutated_later(file, outer):
-        raise DeclinedError("The casts make a copy, which is then changed in place.")
-    match statement := file.statement(outer):
+        raise HazardError("The casts make a copy, which is then changed in place.")
+    statement, copied = file.statement(outer), {n.id for n in within(receiver(inner), ast.Name)}
+    is_kept = getattr(statement, "value", None) is outer
+    if is_kept and any(name.id in copied for name in touched(file, file.scope(statement))):
+        raise HazardError("The casts make a copy of a tensor that is changed in place. Clone it.")
+    match statement:
         case ast.Assign([target], value) if value is outer and same(target, receiver(inner)):
             draft.remove(statement)
         case _:

@@ -22,6 +22,10 @@ class DeclinedError(Exception):
     """Raised by an edit that is not sure of the code in front of it. The message says why."""
 
 
+class HazardError(DeclinedError):
+    """The fix itself may do harm here, also if it is made by hand. So the finding says why."""
+
+
 def one(found: Iterable[T], what: str, where: str = "The line") -> T:
     if len(items := list(found)) != 1:
         raise DeclinedError(f"{where} has {'more than one' if items else 'no'} {what}.")

@@ -6,21 +6,17 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from dltoolkit.diagnosis.edits import repeats
-from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError, one
+from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError, HazardError, one
 from dltoolkit.diagnosis.edits.constants import require_constant, require_no_effect
 from dltoolkit.diagnosis.edits.draft import Draft
 from dltoolkit.diagnosis.edits.flow import (
     draws_random,
-    free_names,
-    is_settled,
-    may_change_elsewhere,
     reach,
-    require_no_value,
     require_pure,
-    require_traceable,
 )
 from dltoolkit.diagnosis.edits.program import (
     File,
+    Program,
     Site,
     has,
     is_constant,
@@ -32,22 +28,38 @@ from dltoolkit.diagnosis.edits.program import (
     within,
 )
 from dltoolkit.diagnosis.edits.settings import optimizers
+from dltoolkit.diagnosis.edits.tracing import require_no_value, require_settled, require_traceable
 
 _COMPILE = "torch.compile"
 _JITS = r"jax\.jit|equinox\.filter_jit|flax\.nnx\.jit"
 
 
-def compile_function(site: Site, mode: str = "") -> Iterator[Candidate]:
+def compile_function(site: Site, mode: str = "", is_on_cpu: bool = False) -> Iterator[Candidate]:
     file, function, draft = site.file, site.function, Draft(site.file)
     if any(each in function.decorator_list for each in _wrappers(file, function, _COMPILE)):
         raise DeclinedError("The function is compiled already.")
     if method_calls(function, "backward", "step") or has(function, ast.Yield):
         raise DeclinedError("The function holds more than a forward pass.")
+    _require_compilable(site.program, file, function, is_on_cpu)
     draft.decorate(function, draft.spell(_COMPILE, function) + (mode and f'(mode="{mode}")'))
     yield draft.candidate(
         f"Compile {function.name} with torch.compile{mode and ', as a CUDA graph'}",
         reorders_random=draws_random(file, function),
     )
+
+
+def _require_compilable(program: Program, file: File, code: ast.AST, is_on_cpu: bool) -> None:
+    calls = within(list(reach(file, code)), ast.Call)
+    if any(re.search(r"\.(half|bfloat16)\(\)\.|float16\)\.", ast.unparse(c.func)) for c in calls):
+        raise HazardError("The compiler leaves out the rounding of a cast to 16 bits and back.")
+    if is_on_cpu and any(re.fullmatch(r"torch\.(rand\w*|normal)", file.called(c)) for c in calls):
+        raise HazardError("On a CPU, compiled code draws random numbers slowly. Draw them outside.")
+    _require_first_order(program)
+
+
+def _require_first_order(program: Program) -> None:
+    if any(program.mentioning(r"create_graph ?= ?True")):
+        raise HazardError("Compiled code has no second derivative, which create_graph=True needs.")
 
 
 def compile_model(site: Site, mode: str = "") -> Iterator[Candidate]:
@@ -75,6 +87,7 @@ def compile_model(site: Site, mode: str = "") -> Iterator[Candidate]:
         model, ast.Name("self")
     ):
         raise DeclinedError("The model is not called in the file that gives it to its optimizer.")
+    _require_first_order(site.program)
     draft, setting = Draft(file), mode and f'mode="{mode}"'
     draft.insert(file.statement(made), f"{file.code(model)}.compile({setting})", after=True)
     yield draft.candidate(
@@ -85,6 +98,7 @@ def compile_model(site: Site, mode: str = "") -> Iterator[Candidate]:
 
 def jit(site: Site, package: str = "") -> Iterator[Candidate]:
     file, function, draft = site.file, site.function, Draft(site.file)
+    name = _jit_for(site.program, package)
     parameters = [each.arg for each in within(function.args, ast.arg)]
     scope = file.scope(function)
     runs_once = scope is file.tree or has(scope, ast.For, ast.While)
@@ -99,7 +113,7 @@ def jit(site: Site, package: str = "") -> Iterator[Candidate]:
     require_settled(file, [function])
     require_no_effect(site.program, file, [function])
     require_constant(site.program, file, [function])
-    name = _jit_for(package)
+    _require_no_order(file)
     draft.decorate(function, draft.spell(name, function))
     yield draft.candidate(f"Put {function.name} under {name}")
 
@@ -118,22 +132,31 @@ def jit_call(site: Site, callee: str, package: str = "") -> Iterator[Candidate]:
     require_settled(file, functions)
     require_no_effect(site.program, file, [call.func])
     require_constant(site.program, file, [call.func])
-    name = _jit_for(package)
+    name = _jit_for(site.program, package)
     wanted = f"jitted_{callee.rpartition('.')[2]}"
     repeats.keep(draft, call.func, wanted, f"{draft.spell(name, file.outermost(call))}({callee})")
     yield draft.candidate(f"Put {callee} under {name}")
 
 
-def require_settled(file: File, nodes: Sequence[ast.AST]) -> None:
-    """`jit` makes a constant of each outer variable that it meets."""
-    for name in (name for node in reach(file, nodes) for name in free_names(file, node)):
-        is_field = isinstance(file.parents[name], ast.Attribute)
-        may_change = not is_settled(file, name) or (is_field and may_change_elsewhere(file, name))
-        if may_change and not file.definition(name):
-            raise DeclinedError(f"The code reads `{name.id}`, which jit would keep from changing.")
+def _require_no_order(file: File) -> None:
+    """`jit` sorts the keys of each dictionary that goes in or comes out."""
+    keys = ([ast.unparse(k) for k in each.keys if k] for each in within(file.tree, ast.Dict))
+    uses = (call for call in method_calls(file.tree, "values") if not _is_totalled(file, call))
+    if any(uses) and any(each != sorted(each) for each in keys):
+        raise HazardError("jit sorts a dictionary's keys, which changes the order of .values().")
 
 
-def _jit_for(package: str) -> str:
+def _is_totalled(file: File, node: ast.AST) -> bool:
+    return any(
+        file.called(each) in ("sum", "min", "max", "all", "any") for each in file.above(node)
+    )
+
+
+def _jit_for(program: Program, package: str) -> str:
+    if package == "nnx":
+        raise DeclinedError("There is no edit for NNX modules.")
+    if package != "equinox" and any(program.mentioning(r"\bnnx\b")):
+        raise HazardError("NNX modules need nnx.jit, as plain jax.jit loses their updates.")
     return "equinox.filter_jit" if package == "equinox" else "jax.jit"
 
 
@@ -272,6 +295,13 @@ def where(site: Site) -> Iterator[Candidate]:
         or not all(map(_is_safe, (value, otherwise)))
     ):
         raise DeclinedError("The branch that is not taken may be costly, or give a NaN.")
+    tested = {name.id for name in within(branch.test, ast.Name)}
+    products = (n for n in within([value, otherwise], ast.BinOp) if isinstance(n.op, ast.Mult))
+    for factors in ({name.id for name in within(product, ast.Name)} for product in products):
+        if factors & tested and factors - tested:
+            raise HazardError(
+                "If the test guards against an infinite factor, gradients become NaN."
+            )
     choice = ", ".join(map(file.code, (branch.test, value, otherwise)))
     comments = re.findall(r"[ \t]*#[^\r\n]*", file.code(branch))
     code = f"{start}{draft.spell('torch.where', branch)}({choice}){''.join(comments)}"

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from dltoolkit.diagnosis.edits.base import DeclinedError
+from dltoolkit.diagnosis.edits.base import HazardError
 from dltoolkit.diagnosis.edits.flow import calls_model, mutated, reach, require_pure, root
 from dltoolkit.diagnosis.edits.program import (
     FUNCTIONS,
@@ -49,7 +49,7 @@ def require_constant(program: Program, file: File, nodes: Sequence[ast.AST]) -> 
             function = other.around(name, ast.FunctionDef)
             is_built = name.id == "self" and function and function.name in _CONSTRUCTORS
             if shared and not is_built and _Runs(program, file, nodes[0]).surround(other, name):
-                raise DeclinedError(
+                raise HazardError(
                     f"{os.path.basename(other.path)}:{name.lineno} may change `{min(shared)}` in a "
                     "later step. As it stands, this fix would keep the first value."
                 )

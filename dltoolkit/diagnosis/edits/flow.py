@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from dltoolkit.diagnosis.edits.aliases import with_aliases
-from dltoolkit.diagnosis.edits.base import DeclinedError
+from dltoolkit.diagnosis.edits.base import HazardError
 from dltoolkit.diagnosis.edits.program import File, bound_name, method, receiver, within
 
 RANDOM = re.compile(r"(?i)rand|dropout|sample\b|normal_?\b|uniform|bernoulli|multinomial|noise")
@@ -19,10 +19,7 @@ _INITIALIZER = re.compile(r"(\binit|^torch)\.\w*[a-z]_$")  # It changes its firs
 _TRAINING = ("backward", "step", "zero_grad")
 _EFFECTS = re.compile(r"print|open|input|next|(numpy\.random|random|time|os|logging|wandb)\..*")
 _GENERATORS = re.compile(r"numpy\.random\.(default_rng|RandomState|Generator)|random\.Random")
-_READS = ("item", "tolist", "numpy", "block_until_ready", "device_get")
-_CONCRETE = re.compile(r"(math|numpy|scipy)\..*|int|float|bool|min|max|.*(range|zeros|ones|eye)")
 _TRAINED = re.compile(r"requires_grad|[pP]arameter|\.weight|\.bias|\b[A-Z][a-z]\w*\(")
-_STATIC = ("shape", "ndim", "dtype", "size")
 
 
 def is_plain(node: ast.AST) -> bool:
@@ -127,11 +124,10 @@ def is_settled(file: File, name: ast.Name) -> bool:
         is_late = bool(bound[1:]) and file.span(binding) > file.span(name)
         if is_late or (loop and file.scope(loop) is scope) or not file.holds(scope, name):
             return False
-    changed = (each for each in mutated(file.tree) if each.id == name.id)
+    shared = {(each.id, *file.bindings(each.id, each)) for each in with_aliases(file, name)}
+    changed = ((each.id, *file.bindings(each.id, each)) for each in touched(file, file.tree))
     is_shared = any(name.id in each.names for each in within(file.tree, ast.Global))
-    return (
-        bool(bound) and not is_shared and all(file.bindings(name.id, c) != bound for c in changed)
-    )
+    return bool(bound) and not is_shared and shared.isdisjoint(changed)
 
 
 def is_global(file: File, name: ast.Name) -> bool:
@@ -197,58 +193,17 @@ def side_effect(file: File, nodes: Iterable[ast.AST]) -> str:
         if isinstance(node, ast.Global | ast.Nonlocal | ast.Yield | ast.YieldFrom | ast.Await):
             return "The code keeps a state in Python."
         if method(node) in _TRAINING or _EFFECTS.fullmatch(file.called(node)):
-            return "The code calls something that has a side effect."
+            return f"The code calls {method(node) or file.called(node)}, which has a side effect."
         if uses_generator(file, node):
             return "The code draws from a random generator that has a state."
     for changed in mutated(reached):
         bound = file.bindings(changed.id, changed)
         is_local = any(file.holds(outer, each) for outer in reached for each in bound)
         if not is_local or any(isinstance(each, ast.arg) for each in bound):
-            return "The code changes an object in place."
+            return f"The code changes an object in place: `{changed.id}`."
     return ""
 
 
 def require_pure(file: File, nodes: Iterable[ast.AST]) -> None:
     if reason := side_effect(file, nodes):
-        raise DeclinedError(reason)
-
-
-def require_traceable(file: File, nodes: Sequence[ast.AST], traced: Iterable[str]) -> None:
-    """Declines code that would not do the same under `jit` or `vmap`, which run its Python once.
-
-    `traced` are the variables that then hold no concrete value.
-    """
-    require_pure(file, nodes)
-    require_no_value(file, nodes, traced)
-
-
-def require_no_value(
-    file: File, nodes: Sequence[ast.AST], traced: Iterable[str], callers: Sequence[ast.AST] = ()
-) -> None:
-    """Declines if Python needs the value of these variables, or of what is computed from them."""
-    names = set(traced)
-
-    def depends(node: ast.AST) -> bool:
-        reads = (name for name in within(node, ast.Name) if name.id in names)
-        parents = (file.parents[name] for name in reads)
-        return any(
-            getattr(p, "attr", "") not in _STATIC and file.called(p) != "len" for p in parents
-        )
-
-    for node in within(nodes, ast.AST):
-        needed: Sequence[ast.AST] = []
-        match node:
-            case ast.Assign(targets, value) if depends(value):
-                names.update(name.id for name in within(targets, ast.Name))
-            case ast.If(test) | ast.While(test) | ast.IfExp(test) | ast.Assert(test):
-                needed = [] if ast.unparse(test).endswith(" None") else [test]
-            case ast.Slice() | ast.BoolOp():
-                needed = [node]
-            case ast.Call() if method(node) in _READS or _CONCRETE.fullmatch(file.called(node)):
-                needed = [node.func, *node.args]
-            case ast.Call(func, args) if (inner := file.definition(func)) and inner not in callers:
-                passed = [p.arg for p, a in zip(inner.args.args, args, strict=False) if depends(a)]
-                passed += [each.arg for each in node.keywords if each.arg and depends(each.value)]
-                require_no_value(file, inner.body, passed, [*callers, inner])
-        if any(map(depends, needed)):
-            raise DeclinedError("Python branches on a value, reads it, or takes a size from it.")
+        raise HazardError(reason)

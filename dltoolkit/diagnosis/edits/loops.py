@@ -4,21 +4,24 @@ import ast
 import re
 from collections.abc import Iterator
 
-from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError
-from dltoolkit.diagnosis.edits.compiling import require_settled
+from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError, HazardError
 from dltoolkit.diagnosis.edits.constants import require_constant, require_no_effect
 from dltoolkit.diagnosis.edits.draft import Draft
 from dltoolkit.diagnosis.edits.flow import (
+    calls_model,
     draws_random,
     free_names,
     is_global,
     is_plain,
+    is_settled,
+    mutated,
     reach,
-    require_traceable,
 )
-from dltoolkit.diagnosis.edits.program import File, Site, method, receiver, same, within
+from dltoolkit.diagnosis.edits.program import File, Site, keyword, method, receiver, same, within
+from dltoolkit.diagnosis.edits.tracing import require_settled, require_traceable
 
 _CONTAINERS = (ast.List, ast.Tuple, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.GeneratorExp)
+_COMPLEX = re.compile(r"\dj\b|complex|\.i?fft[2n]?\(")
 _GATHERING = ("torch.stack", "jax.numpy.stack", "jax.numpy.array", "sum")
 
 
@@ -146,8 +149,18 @@ def _require_independent(file: File, body: list[ast.AST], batches: dict[str, str
     for name in map(file.called, within(list(reach(file, body)), ast.Call)):
         if "." in name and not name.startswith(("torch.", "jax.", "math.")):
             raise DeclinedError(f"It is not known whether vmap can go through {name}.")
-    if "torch" in file.text and draws_random(file, body):
-        raise DeclinedError("The turns draw random numbers.")
+    if "torch" in file.text:
+        if draws_random(file, body):
+            raise DeclinedError("The turns draw random numbers.")
+        reached = list(reach(file, body))
+        has_model = any(calls_model(file, call) for call in within(reached, ast.Call))
+        if has_model and re.search("Dropout|BatchNorm", file.text):
+            raise HazardError("vmap refuses a model with dropout or batch norm, as it stands.")
+        parts = (n for n in mutated(reached) if isinstance(file.parents[n], ast.Subscript))
+        if filled := next(parts, None):
+            raise HazardError(
+                f"vmap cannot fill `{filled.id}` in place. Build it with torch.stack."
+            )
 
 
 def scan(site: Site) -> Iterator[Candidate]:
@@ -172,6 +185,10 @@ def scan(site: Site) -> Iterator[Candidate]:
     frozen = [n for n in within(loop.body, ast.Name) if n.id not in {*own, *parameters}]
     require_no_effect(site.program, file, loop.body)
     require_constant(site.program, file, frozen)
+    if not all(_is_fixed(file, name) for name in free_names(file, loop.iter)):
+        raise HazardError("The loop is compiled for each length. If that varies, use fori_loop.")
+    if _COMPLEX.search(file.code(loop)) and not _COMPLEX.search(_around(file, loop)):
+        raise HazardError("A carry must keep its type, so make it complex before the loop.")
     name, turn, count = (draft.fresh(each) for each in ("scanned_loop", "turn", "length"))
     top, unit, carry = file.outermost(loop), draft.unit(), ", ".join(carried)
     partial, jit, lax = (
@@ -194,6 +211,37 @@ def scan(site: Site) -> Iterator[Candidate]:
     start, end = file.span(loop)[0], file.starts[loop.end_lineno or 0]
     draft.splice(start, end, f"{carry} = {name}({', '.join(parameters)}, {count}={length})\n")
     yield draft.candidate("Run this loop as one jitted jax.lax.scan")
+
+
+def _is_fixed(file: File, name: ast.Name, hops: int = 4) -> bool:
+    """Whether it has one value in the whole job. An array's size counts as fixed."""
+    if (
+        getattr(file.parents[name], "attr", "") == "shape"
+        or file.called(file.parents[name]) == "len"
+    ):
+        return True
+    bound, function = file.bindings(name.id, name), file.around(name, ast.FunctionDef)
+    if not (function and len(bound) == 1 and bound[0] in function.args.args):
+        values = (n for value in file.values(name) for n in free_names(file, value))
+        is_local = not is_global(file, name) and bool(hops)
+        return is_settled(file, name) and (
+            not is_local or all(_is_fixed(file, each, hops - 1) for each in values)
+        )
+    place = function.args.args.index(bound[0])
+    calls = (file.parents[use] for use in file.uses(function.name, function))
+    given = [
+        keyword(call, name.id) or next(iter(call.args[place:]), None)
+        for call in calls
+        if isinstance(call, ast.Call)
+    ]
+    names = (each for value in given if value for each in free_names(file, value))
+    return bool(hops) and all(_is_fixed(file, each, hops - 1) for each in names)
+
+
+def _around(file: File, loop: ast.For) -> str:
+    """The file's text without the loop."""
+    start, end = file.span(loop)
+    return file.text[:start] + file.text[end:]
 
 
 def _loop(site: Site) -> ast.For:

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError, one
+from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError, HazardError, one
 from dltoolkit.diagnosis.edits.constants import require_constant
 from dltoolkit.diagnosis.edits.draft import Draft
 from dltoolkit.diagnosis.edits.flow import (
@@ -34,6 +34,7 @@ from dltoolkit.diagnosis.edits.program import (
     same,
     within,
 )
+from dltoolkit.diagnosis.edits.tracing import require_settled
 
 KEPT_RESULTS = 8
 
@@ -164,6 +165,8 @@ def compute_once(
     node = site.call_of(callee) if callee else _repeated(site, is_whole)
     if _STATEFUL.fullmatch(file.called(node)) or is_mutated_later(file, node):
         raise DeclinedError("The result has a state, which it would carry from step to step.")
+    if file.called(node).endswith("jit"):
+        require_settled(file, [each for each in reach(file, node) if each is not node])
     try:
         reuse(site, draft, node, across_steps=True)
     except DeclinedError:
@@ -266,6 +269,10 @@ def _is_data(file: File, name: ast.Name) -> bool:
     return bool(is_known) and not may_be_trained(made) and not changes(file, code, name)
 
 
+def _changes_in_loop(file: File, name: ast.Name, inside: ast.AST) -> bool:
+    return any(changes(file, each, name) for each in file.above(inside) if isinstance(each, _LOOPS))
+
+
 def one_iterator(site: Site) -> Iterator[Candidate]:
     """The new one starts again when it runs out, as the loop may need more than one epoch."""
     file, draft = site.file, Draft(site.file)
@@ -274,6 +281,11 @@ def one_iterator(site: Site) -> Iterator[Candidate]:
     made = [value for value in file.values(call.args[0]) if isinstance(value, ast.Call)]
     if not made or not all(is_constant(keyword(each, "shuffle"), True) for each in made):
         raise DeclinedError("A loader without shuffle=True gives its first batch every time.")
+    given = [name for each in made for name in free_names(file, each)]
+    if changing := [
+        n for n in (*given, *free_names(file, call)) if _changes_in_loop(file, n, call)
+    ]:
+        raise HazardError(f"An iterator that is kept would miss a change of `{changing[0].id}`.")
     count = draft.spell("itertools.count", file.outermost(call))
     batch = draft.fresh("batch")
     keep(

@@ -2,176 +2,29 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError, one
+from dltoolkit.diagnosis.edits.base import Candidate, DeclinedError, HazardError, one
 from dltoolkit.diagnosis.edits.draft import Draft
-from dltoolkit.diagnosis.edits.flow import RANDOM, reach, root, uses_generator
 from dltoolkit.diagnosis.edits.program import (
     File,
     Program,
     Site,
     is_constant,
-    is_simple,
     keyword,
-    method,
     method_calls,
     within,
 )
 
-_LOADER = ["dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "num_workers"]
-_LOADER += ["collate_fn", "pin_memory"]
 _SWITCHES = re.compile(r"(torch|jax|os\.environ)\b.*")
-_DEVICE = re.compile(r"(?i)dev(ice)?\b|cuda|rank\b|gpu")
-
-
-def loader(site: Site, settings: Sequence[dict[str, object]]) -> Iterator[Candidate]:
-    for values in settings:
-        has_workers = "num_workers" in values or "persistent_workers" in values
-        if "num_workers" in values and any(site.program.mentioning(r"\bIterableDataset\b")):
-            raise DeclinedError("Each worker would go through all of an IterableDataset.")
-        if "num_workers" in values:
-            _require_no_progress(site.program)
-        if "persistent_workers" in values:
-            _require_no_update(site.program)
-        if "batch_size" in values and _has_unseen_score(site):
-            raise DeclinedError(
-                "The score may depend on the size of the batches, and no variable keeps it for a "
-                "comparison."
-            )
-        draft = Draft(site.file)
-        _set_loader(draft, site, values)
-        yield draft.candidate(
-            f"Give the DataLoader {', '.join(f'{name}={value}' for name, value in values.items())}",
-            reorders_random=has_workers and _samples_are_random(site.program),
-            changes_validation="batch_size" in values,
-        )
-
-
-def _set_loader(draft: Draft, site: Site, values: dict[str, object]) -> None:
-    calls = (c for c in site.nodes(ast.Call) if site.file.called(c).endswith(".DataLoader"))
-    call = one(calls, "call of DataLoader")
-    is_stock = site.file.called(call).startswith("torch.")
-    draft.set_arguments(call, values, _LOADER if is_stock else _LOADER[:3])
-
-
-def _datasets(program: Program) -> Iterator[tuple[File, ast.ClassDef, list[ast.FunctionDef]]]:
-    """Each class that gives samples, with the methods that run for a sample."""
-    for file in program.mentioning("__getitem__"):
-        for owner in within(file.tree, ast.ClassDef):
-            methods = [each for each in owner.body if isinstance(each, ast.FunctionDef)]
-            running = [each for each in methods if each.name in ("__getitem__", "__getitems__")]
-            for function in running:
-                names = {each.attr for each in within(function, ast.Attribute)}
-                running += [each for each in methods if each.name in names and each not in running]
-            if running:
-                yield file, owner, running
-
-
-def _require_no_progress(program: Program) -> None:
-    """A worker starts each epoch with a copy of the data set, and what it changes there is lost.
-
-    Opening a file late, or filling a cache, does no harm.
-    """
-    for file, owner, running in _datasets(program):
-        for node in within(list(reach(file, running)), ast.AST):
-            if uses_generator(file, node):
-                raise DeclinedError(
-                    f"{owner.name} has a random generator of its own, whose numbers every worker "
-                    "would repeat in every epoch. Seed it anew in a worker_init_fn."
-                )
-            if isinstance(node, ast.AugAssign) and _outlasts_call(file, node.target):
-                raise DeclinedError(
-                    f"{owner.name} changes `{ast.unparse(node.target)}` with each sample, and each "
-                    "worker would change only a copy."
-                )
-
-
-def _outlasts_call(file: File, target: ast.expr) -> bool:
-    name = root(target)
-    return isinstance(name, ast.Name) and (
-        name.id == "self"
-        or all(file.scope(each) is file.tree for each in file.bindings(name.id, name)[:1])
-    )
-
-
-def _require_no_update(program: Program) -> None:
-    """Workers that stay do not see what the main process does to the data set between epochs."""
-    for _, owner, running in _datasets(program):
-        read = {each.attr for each in within(running, ast.Attribute)}
-        for file in program.mentioning("|".join(read)):
-            for node in within(file.tree, ast.Attribute):
-                function = file.around(node, ast.FunctionDef)
-                is_set_up = function and (function.name == "__init__" or function in running)
-                is_foreign = ast.unparse(node.value) == "self" and not file.holds(owner, node)
-                is_set = isinstance(node.ctx, ast.Store) and node.attr in read
-                if is_set and not (is_set_up or is_foreign):
-                    raise DeclinedError(
-                        f"The program sets `{node.attr}` of {owner.name}, which workers that stay "
-                        "would not see."
-                    )
-
-
-def _has_unseen_score(site: Site) -> bool:
-    """Whether the loader is read in a function whose result is printed or dropped.
-
-    A trial compares the variables of the functions that run the steps, and no others.
-    """
-    file = site.file
-    targets = within([t for each in site.nodes(ast.Assign) for t in each.targets], ast.Name)
-    for use in (use for target in targets for use in file.uses(target.id, target)):
-        call = file.around(use, ast.Call)
-        if not (reader := call and file.definition(call.func)):
-            reader = file.around(use, ast.FunctionDef)
-        if not reader or method_calls(list(reach(file, reader)), "backward", "step"):
-            continue
-        statements = map(file.statement, file.uses(reader.name, reader))
-        if any(isinstance(s, ast.Expr) and method(s.value) != "append" for s in statements):
-            return True
-    return False
-
-
-def _samples_are_random(program: Program) -> bool:
-    """Each worker has random numbers of its own."""
-    return any(program.mentioning(r"\bRandom[A-Z]|Jitter|Augment")) or any(
-        RANDOM.search(ast.unparse(call.func))
-        for file in program.mentioning("__getitem__|collate|transform")
-        for function in within(file.tree, ast.FunctionDef)
-        if function.name not in ("__init__", "main", "forward")
-        for call in within(function, ast.Call)
-    )
-
-
-def upload(site: Site, loader: Sequence[str | int] | None) -> Iterator[Candidate]:
-    """All the uploads of the line's block, since the wait would move on to the next one."""
-    pinning = r"\.pin_memory\(|(empty|zeros)\w*\(.*pin_memory"
-    if any(site.program.mentioning(pinning)):
-        raise DeclinedError("A pinned buffer may be filled again while its copy is under way.")
-    if not any(map(_is_upload, site.nodes(ast.Call))):
-        raise DeclinedError("The line has no .to(device) or .cuda().")
-    draft, block = Draft(site.file), site.file.block(site.statements[0])
-    for call in within([each for each in block if is_simple(each)], ast.Call):
-        if _is_upload(call) and not any(map(_is_upload, ast.walk(call.func))):
-            draft.set_arguments(call, {"non_blocking": True})
-    if not loader:
-        yield draft.candidate("Upload with non_blocking=True")
-        return
-    made = Site(site.program, site.program.file(str(loader[0])), int(loader[1]))
-    pinned = draft if made.file is site.file else Draft(made.file)
-    _set_loader(pinned, made, {"pin_memory": True})
-    yield draft.candidate("Pin the loader's batches, and upload with non_blocking=True", pinned)
-
-
-def _is_upload(node: ast.AST) -> bool:
-    if not isinstance(node, ast.Call) or len(node.args) > 1:
-        return False
-    target = next(iter(node.args), None) or keyword(node, "device")
-    is_device = target is not None and _DEVICE.search(text := ast.unparse(target))
-    return method(node) == "cuda" or bool(method(node) == "to" and is_device and "cpu" not in text)
 
 
 def switch_off(site: Site, word: str) -> Iterator[Candidate]:
     file, draft = site.file, Draft(site.file)
+    if re.search("anomaly|(?i:debug_)", word) and _catches_checks(site.program):
+        raise HazardError(
+            "The program catches the error that this check raises, so may rely on it."
+        )
     if given := [each for each in site.nodes(ast.keyword) if each.arg == word]:
         draft.replace(one(given, word).value, "False")
         yield draft.candidate(f"Set {word}=False")
@@ -198,6 +51,17 @@ def switch_off(site: Site, word: str) -> Iterator[Candidate]:
         case _:
             raise DeclinedError(f"The line does more than to set {word}.")
     yield draft.candidate(f"Remove {word}")
+
+
+def _catches_checks(program: Program) -> bool:
+    return any(
+        method_calls(attempt.body, "backward") or "FloatingPointError" in ast.unparse(attempt)
+        for file in program.mentioning(r"\bexcept\b")
+        for attempt in within(file.tree, ast.Try)
+        if any(
+            handler.type is None or "Error" in ast.unparse(handler) for handler in attempt.handlers
+        )
+    )
 
 
 def _is_switch(file: File, node: ast.expr) -> bool:
@@ -250,7 +114,11 @@ def optimizer(site: Site, name: str, option: str) -> Iterator[Candidate]:
 def sparse_embedding(site: Site) -> Iterator[Candidate]:
     made = optimizers(site.program)
     if not made or not all(_takes_sparse(file, call) for file, call in made):
-        raise DeclinedError("Only SGD and Adagrad without weight decay take sparse gradients.")
+        raise DeclinedError(
+            "Only SGD and Adagrad without weight decay or momentum gain from sparse gradients."
+        )
+    if any(site.program.mentioning(r"clip_grad_|gradient_clip_val")):
+        raise HazardError("Sparse gradients cannot be clipped.")
     file, calls = site.file, site.nodes(ast.Call)
     values = [*calls, *(value for call in calls for value in file.values(call.func))]
     tables = (
@@ -270,7 +138,8 @@ def _takes_sparse(file: File, call: ast.Call) -> bool:
         file.called(call).endswith((".SGD", ".Adagrad"))
         and is_plain
         and all(
-            each.arg not in (None, "weight_decay", "fused") or is_constant(each.value, 0)
+            each.arg not in (None, "weight_decay", "momentum", "fused")
+            or is_constant(each.value, 0)
             for each in call.keywords
         )
     )

@@ -13,6 +13,7 @@ from dltoolkit.common.plugins import PluginError, Plugins
 from dltoolkit.diagnosis.edits import with_diffs
 from dltoolkit.diagnosis.findings import Finding, Outlook, Skipped
 from dltoolkit.diagnosis.measured_run import MeasuredRun
+from dltoolkit.diagnosis.pace import unseen_work
 from dltoolkit.diagnosis.rules.base import MissingEvidenceError, Rule
 from dltoolkit.diagnosis.rules.shared.explained import without_explained
 from dltoolkit.diagnosis.rules.shared.gains import replayed
@@ -78,8 +79,15 @@ def propose(run: MeasuredRun) -> tuple[list[Finding], list[Skipped]]:
     """Every rule's findings with its own estimates, and the rules that lacked evidence."""
     said = run.catalog.each(partial(_judge, run), _rules(run.catalog.plugins).values())
     findings = [finding for found in said if isinstance(found, list) for finding in found]
+    if unseen_work(run):
+        findings = [finding for finding in findings if _is_of_job(finding)]
     findings = without_moot(without_explained(findings))
     return findings, [rule for rule in said if isinstance(rule, Skipped)]
+
+
+def _is_of_job(finding: Finding) -> bool:
+    """It holds whichever part of the job the trace has."""
+    return finding.rule in ("out-of-memory", "gpu-unused") or "compiling_ns" in finding.evidence
 
 
 def _judge(run: MeasuredRun, rule: Rule) -> list[Finding] | Skipped:

@@ -9,9 +9,9 @@ from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.account import Lines, account, brief
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.pace import Clocked, clocked, pace
+from dltoolkit.diagnosis.pace import Clocked, WholeJob, clocked, pace
 from dltoolkit.diagnosis.rules.base import rule
-from dltoolkit.diagnosis.rules.shared import chores, host_libraries, intervals
+from dltoolkit.diagnosis.rules.shared import chores, host_libraries, intervals, loading
 from dltoolkit.store.clock import Line
 
 LARGE_SHARE = 0.15  # Of the job after its start-up.
@@ -22,6 +22,9 @@ SMALL_BATCH_RATIO = 4
 _RARER, _MUCH_RARER = ("half as often", 0.5), ("a tenth as often", intervals.RARER_GAIN)
 _COMPRESSES = re.compile(r"savez_compressed|\bcompress(ion)? ?=(?! ?(None|False|0))")
 _NEEDLESS = re.compile(r"\bgc\.collect|[\w.]*\.empty_cache")
+_FETCHES = re.compile(
+    r"\b(o?np|numpy)\.(as)?array\(|device_get|block_until_ready|\bfloat\(|\.item\("
+)
 _TITLES = {
     "validation": "Validation takes much of the job",
     "checkpoint": "Saving checkpoints takes much of the job",
@@ -41,6 +44,7 @@ class Advice(NamedTuple):
     line: Line | None = None  # The one to change, if another: that of a loader or a trainer.
     settings: Sequence[dict[str, int]] = ()  # To try for a loader.
     is_one_line: bool = False  # It gains only the time of the part's costliest line.
+    saving_ns: int | None = None  # If the fix shortens the steps as well.
 
 
 @rule("between-steps", "the time between steps")
@@ -66,21 +70,33 @@ def between_steps(run: MeasuredRun) -> Iterator[Finding]:
     rank = next((each for each in clocked(run) if each.job), None)
     if not (rank and rank.job and rank.job.steps):
         return
-    if lines := account(run):
-        yield from _in_some_steps(lines, rank)
-    working_ns = rank.job.loop_ns
+    lines = account(run)
+    parts = list(_of_parts(run, lines, rank, rank.job))
+    told = {(each.source.file, each.source.line) for each in parts if each.source}
+    for finding in _in_some_steps(lines, rank) if lines else ():
+        if not (finding.source and (finding.source.file, finding.source.line) in told):
+            yield finding
+    yield from parts
+
+
+def _of_parts(
+    run: MeasuredRun, lines: Lines | None, rank: Clocked, job: WholeJob
+) -> Iterator[Finding]:
+    working_ns = job.loop_ns
     for part, title in _TITLES.items():
-        ns = sum(s.ns for s in rank.job.stretches if s.recurs and s.part == part)
+        ns = sum(s.ns for s in job.stretches if s.recurs and s.part == part)
         if ns < max(LARGE_SHARE * working_ns, LEAST_NS):
             continue
         query = _PART.format(part=literal(part), rank=literal(rank.rank))
         row = run.catalog.rows(query)[0]
+        if lines and _waits_for_steps(lines, row):
+            continue
         share = row["per_step_ns"] / kept.ns if (kept := pace(run)) else ns / working_ns
         often, gain = _MUCH_RARER if share >= MAIN_SHARE else _RARER
-        fix, kind, line, settings, is_one_line = _advice(run, rank, row, often)
+        fix, kind, line, settings, is_one_line, saving_ns = _advice(run, rank, row, often)
         spent = row["source_file"], row["source_line"], ""
         if kind == "bound":
-            there = (s.ns for s in rank.job.stretches if s.line and s.line[:2] == spent[:2])
+            there = (s.ns for s in job.stretches if s.line and s.line[:2] == spent[:2])
             gain = min(sum(there) / ns, 1) if is_one_line else 1
         where = f", most of it at {brief(spent)}" if line and row["source_file"] else ""
         finding = Finding(
@@ -91,7 +107,7 @@ def between_steps(run: MeasuredRun) -> Iterator[Finding]:
             ),
             fix=fix,
             source=Source(*line, exact=True) if line else source_of(row),
-            saving_ns=round(row["per_step_ns"] * gain),
+            saving_ns=saving_ns or round(row["per_step_ns"] * gain),
             saving_kind=kind,
             evidence=row,
             query=query,
@@ -129,12 +145,25 @@ def _in_some_steps(lines: Lines, rank: Clocked) -> Iterator[Finding]:
     )
 
 
+def _waits_for_steps(lines: Lines, row: Row) -> bool:
+    """The part fetches a result of JAX's, and the work of a step is long enough to explain it."""
+    if not (lines.run.is_xla and _FETCHES.search(lines.run.bare_code_at(source_of(row)))):
+        return False
+    return bool(lines.run.cost(lines.rank, "compute") > lines.step_ns + row["per_step_ns"] / 2)
+
+
 def _advice(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice:
     if call := _NEEDLESS.search(run.bare_code_at(source_of(row))):
         fix = f"Delete this {call[0]}(). Memory is freed and reused without it."
         return Advice(fix, "bound", is_one_line=True)
     feeding = [loader for loader in rank.loaders if loader.feeds_steps]
     known = _for_library(run, row)
+    lines, spent = account(run), (row["source_file"], row["source_line"])
+    if lines and loading.hands_over(lines, spent):
+        fix = f"{loading.NO_WORKERS} Or run this part {often}, which the saving is for."
+        return Advice(fix, "model", loading.read_at(lines, rank.loaders, spent))
+    if lines and (cheaper := host_libraries.for_method(lines, spent)):
+        return Advice(cheaper, "bound", saving_ns=lines.sampled_at(spent))
     if host_libraries.grows(run.bare_code_at(source_of(row))):
         return Advice(host_libraries.JOIN_ONCE, "bound")
     if not known and row["part"] != "checkpoint" and (header := _itemwise(run, row)):
@@ -143,6 +172,11 @@ def _advice(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice:
             f"with one call of the model or operations on whole arrays. Or run it {often}."
         )
         return Advice(fix, "model")
+    is_vague = row["part"] in ("validation", "other") and not known
+    if lines and is_vague and (drawn := chores.drawing(lines, row["per_step_ns"] / 2)):
+        return Advice(drawn[1], "bound", drawn[0])
+    if is_vague and "savefig(" in run.bare_code_at(source_of(row)):  # It may not have been sampled.
+        return Advice(chores.DRAW_LESS, "bound")
     if row["part"] == "validation" and not known:
         size = max((loader.batch_size or 0 for loader in feeding), default=0)
         for loader in rank.loaders:
@@ -159,7 +193,7 @@ def _advice(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice:
         )
         return _less_often(run, row, fix, often)
     if known:
-        return Advice(known, "bound")
+        return Advice(known, "bound", is_one_line=True)
     if row["part"] == "checkpoint":
         if packing := _COMPRESSES.search(run.bare_code_at(source_of(row))):
             instead = "np.savez" if "savez" in packing[0] else "no compression"
@@ -167,9 +201,6 @@ def _advice(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice:
         fix = f"Save {often}. Writing to the node's own disk, or in the background, gains more."
         return _less_often(run, row, fix, often)
     if row["part"] == "other":
-        if (lines := account(run)) and (drawn := chores.drawing(lines, row["per_step_ns"] / 2)):
-            line, fix = drawn
-            return Advice(fix, "bound", line)
         return _less_often(run, row, f"Run this line {often}, or make it cheaper.", often)
     for loader in feeding:
         if loader.workers and not loader.persistent:

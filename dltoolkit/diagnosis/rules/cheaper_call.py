@@ -38,9 +38,10 @@ def cheaper_call(run: MeasuredRun) -> Iterator[Finding]:
 
     When it is wrong: the rest is read in a step that was not recorded, or after the loop. The
     shares have not been checked against a GPU. Code under `torch.compile` is not judged. In JAX
-    it knows the SVD, the sort, the one-hot matrix, the real FFT, Kronecker products and tiny
-    inverses. It also knows that XLA is slow on a CPU for products of tiny matrices, and for pairs
-    of particles whose coordinates are the last axis. A later XLA may mend that.
+    it knows the SVD, the sort, the one-hot matrix, the real FFT, sums of products, Kronecker
+    products and tiny inverses. It also knows that XLA is slow on a CPU for products of tiny
+    matrices, and for pairs of particles whose coordinates are the last axis. A later XLA may mend
+    that.
     """
     if graph := compiled(run):
         yield from _in_programs(graph)

@@ -8,7 +8,7 @@ from dltoolkit.diagnosis.account import OVERHEAD, Chain, Lines, account, name_of
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.rules.base import rule
-from dltoolkit.diagnosis.rules.shared import differences, gaussian_processes, solvers
+from dltoolkit.diagnosis.rules.shared import deepxde, differences, gaussian_processes, solvers
 
 MIN_SHARE = 0.25
 FEWEST_CALLS = 14  # Of the user's function, at any tolerance: a solver's start and two steps.
@@ -76,14 +76,16 @@ def costly_call(run: MeasuredRun) -> Iterator[Finding]:
 
     Fix: pass `vectorize=True`, or take one gradient if only the diagonal is used; loosen
     `rtol` and `atol`, or lengthen fixed steps; leave out the adjoint; pass `jac`; predict in
-    chunks; factorize; let the framework differentiate.
+    chunks; factorize; let the framework differentiate; use DeepXDE's forward mode for many outputs
+    of one input.
 
     Saving: for a Jacobian, the call's time is a bound. For a tolerance far below 1e-4, it is what
     a solver of fifth order gains at 1e-4, beyond its first two steps. For GPyTorch's iterations on
     a CPU, it is their time less an estimate for the factorization. For its variances, it is two
     thirds of their solves. For the adjoint method, it is the backward pass less twice the forward
-    one. For finite differences, all turns but three are a bound. For the others none is claimed,
-    since it depends on the accuracy that you need. A call is reported from 25% of the step.
+    one. For finite differences, all turns but three are a bound. For DeepXDE, it is all passes but
+    two. For the others none is claimed, since it depends on the accuracy that you need. A call is
+    reported from 25% of the step.
 
     When it is wrong: you may need those tolerances, or the memory that the adjoint method saves.
 
@@ -96,6 +98,7 @@ def costly_call(run: MeasuredRun) -> Iterator[Finding]:
         or gaussian_processes.iterating(lines, MIN_SHARE * lines.step_ns)
         or gaussian_processes.solving_for_variances(lines, MIN_SHARE * lines.step_ns)
         or _adjoint(lines)
+        or deepxde.by_outputs(lines, MIN_SHARE * lines.step_ns)
         or differences.of_gradient(lines, MIN_SHARE)
     ):
         yield finding

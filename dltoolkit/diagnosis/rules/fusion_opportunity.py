@@ -1,11 +1,13 @@
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dltoolkit.common.wording import listing, short_name, size
 from dltoolkit.db.database import Row
+from dltoolkit.diagnosis.account import account
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, totals
 from dltoolkit.diagnosis.rules.base import rule
-from dltoolkit.diagnosis.rules.shared import compilable, derivatives, movement, shrinking
+from dltoolkit.diagnosis.rules.shared import compilable, derivatives, movement, obstacles, shrinking
 from dltoolkit.diagnosis.rules.shared.launching import launches
 
 MIN_SHARE = 0.15  # Every eager model has some chains, and compiling has its price.
@@ -14,7 +16,6 @@ MIN_CALL_NS = 30_000  # Shorter operators are mostly overhead, which `launch-bou
 LEAST_REMAINS = 0.25  # Of a run of kernels that are known only by their names.
 
 _ROUNDING = "The results change by rounding."
-_EDITS = {"chain": "compile-function", "program chain": "jit"}
 
 
 @rule("fusion-opportunity", "wasted tensor work")
@@ -92,7 +93,22 @@ def _in_graph(run: MeasuredRun) -> Iterator[Finding]:
         if is_long and row["per_step_ns"] >= MIN_CALL_NS * row["calls_per_step"]:
             functions.setdefault((row["source_file"], row["source_function"]), []).append(row)
     for rows in functions.values():
-        yield from movement.report(run, rows, _describe, MIN_SHARE, _EDITS)
+        for finding in movement.report(run, rows, _describe, MIN_SHARE):
+            if rows[0]["kind"] == "program chain":
+                yield _with_obstacles(run, finding.with_edit("jit"))
+            else:
+                yield finding.with_edit("compile-function", is_on_cpu=run.basis == "host")
+
+
+def _with_obstacles(run: MeasuredRun, finding: Finding) -> Finding:
+    lines, source = account(run), finding.source
+    if not (lines and source):
+        return finding
+    own = (chain for chain in lines.chains if chain[-1][:2] == (source.file, source.line))
+    found = [each for chain in own for each in obstacles.of_function(lines, chain)]
+    return (
+        replace(finding, fix=finding.fix + obstacles.warning(found), edits=[]) if found else finding
+    )
 
 
 def _describe(found: movement.Found) -> tuple[str, str, str]:

@@ -12,7 +12,10 @@ from dltoolkit.diagnosis.rules.base import MIN_SHARE, MissingEvidenceError, rule
 from dltoolkit.diagnosis.rules.shared import loading
 
 _TITLE = "Garbage collection stops the loop"
-_DELETE = "Delete this {}) call. Unused tensors are freed without it."
+_DELETE = (
+    "Delete this {}) call. Unused tensors are freed without it, unless objects refer to each "
+    "other. If memory then grows, call it every few hundred steps."
+)
 _COLLECT = re.compile(r"(?<![\w.])(gc\.collect|collect|(\w+\.)*(release|free)_memory)\(")
 
 

@@ -22,7 +22,8 @@ QUALIFY row_number() OVER (r ORDER BY b.saving_ns DESC, source_file, source_line
 
 _FIXES = {
     r"(?i)branching|data.dependent jump|control flow|generic_jump": "Replace the `if` on a tensor "
-    "by torch.where or torch.cond, or test it outside the compiled function.",
+    "by torch.where or torch.cond, or test it outside the compiled function. With where, a NaN in "
+    "the other branch spoils the gradient.",
     r"(?i)item\(?\)?|tolist|data.dependent op": "Keep the value as a tensor, and read it outside "
     "the compiled function.",
     r"(?i)dynamic shape op": "Keep sizes fixed: multiply by the mask or use torch.where, instead "

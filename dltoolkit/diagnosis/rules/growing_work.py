@@ -30,6 +30,8 @@ SELECT regr_intercept(dur_ns, step) AS ns FROM windows WHERE role = 'steady' HAV
 _FIXES = {
     r"backward\(|\.grad\(": "The backward pass reaches ever further back. Call .detach() on what "
     "one step hands to the next, and remove retain_graph=True.",
+    r"savefig\(|plt\.(pause|draw|show)\(": "The figure keeps all that was drawn on it, and draws "
+    "it again. Call plt.clf() or plt.close() after each one, and draw fewer.",
     host_libraries.JOIN.pattern: host_libraries.JOIN_ONCE,
     "": "This goes through all that was gathered so far. Run it once, after the loop, or only "
     "every few hundred steps; or empty what it gathers, as a metric's reset() does.",

@@ -38,7 +38,8 @@ def input_stall(run: MeasuredRun) -> Iterator[Finding]:
     Fix: load in worker processes (`num_workers`, at most the cores that the job has), keep them
     between epochs, and pin the batches. If that is not enough, make each sample cheaper: prepare
     it once and save it, or copy the data to the node's own disk. A recording tells which of these
-    fits: it offers workers only if they have free cores, or would mostly wait for the disk.
+    fits: it offers workers only if they have free cores, or would mostly wait for the disk. It
+    advises none if a batch takes longer to hand over than to make.
 
     Saving: what a step gains if the host spends no time in the loader. To get all of it, the
     workers need free cores.
@@ -99,6 +100,11 @@ def input_stall(run: MeasuredRun) -> Iterator[Finding]:
             title = "The loader is started anew in every step"
             finding = lines.finding("bound", title, detail, anew.fix, anew.place, ns)
             yield replace(finding, edits=list(anew.edits))
+            return
+        if has_workers and (alone := loading.without_workers(lines, source)):
+            title = "The loader's workers cost more than they save"
+            detail = f"{waits} for {cost} while data is loaded.{loading.workers_line(run)}"
+            yield lines.finding("model", title, detail, alone[0].fix, alone[0].place, alone[1])
             return
         if not has_workers:
             is_own = has_workers is None

@@ -6,7 +6,7 @@ from dltoolkit.common.places import Source
 from dltoolkit.common.wording import count, duration
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.pace import unprofiled_ns
+from dltoolkit.diagnosis.pace import clocked, unprofiled_ns
 from dltoolkit.diagnosis.rules.base import rule
 from dltoolkit.diagnosis.rules.shared import solvers
 from dltoolkit.diagnosis.rules.shared.compiled import Compiled, Instruction, compiled
@@ -20,6 +20,7 @@ SAMPLER_TURNS = 127
 SPARE_STEPS = 8  # Times the steps that a solver was seen to take.
 SMALL_ELEMENTS = 4096  # An operator on so few costs little more than its call.
 
+_MANY_STEPS = "A differential equation is solved in very many steps"
 _SOLVER = re.compile(r"jit\((diffeqsolve|_odeint\w*)\)")
 _CHECKPOINTED = re.compile(r"diffeqsolve\)+/outer-loop/checkpointed-fwd/while$")
 _TOLERANCE = re.compile(r"\brtol(?:: float)? ?= ?(\d*\.?\d+(e-\d+)?)")
@@ -43,7 +44,8 @@ def long_loop(run: MeasuredRun) -> Iterator[Finding]:
     `max_steps`, the time spent on the states that would go. Otherwise none is claimed, since a
     trace does not say how few turns would do. A loop is reported from half of the step and 1,000
     turns a step, a solver from 100 turns a call, NUTS from 127 gradients a draw, and `lax.map` from
-    32. Its arrays must be small, unless it is a solver's or a sampler's.
+    32. Its arrays must be small, unless it is a solver's or a sampler's. A solve that is the whole
+    job is reported from 1,000 steps.
 
     When it is wrong: each turn needs the one before it, and all of them are needed.
     """
@@ -52,6 +54,9 @@ def long_loop(run: MeasuredRun) -> Iterator[Finding]:
     loops = [node for node in graph.nodes if node.name == "while" and node.source]
     if special := _long_trajectories(graph, loops) or _spare_checkpoints(graph, loops):
         yield special
+        return
+    if whole := _of_whole_job(graph, loops):
+        yield whole
         return
     told: set[Instruction] = set()
     findings: dict[Source | None, Finding] = {}
@@ -69,6 +74,25 @@ def long_loop(run: MeasuredRun) -> Iterator[Finding]:
     yield from findings.values()
 
 
+def _of_whole_job(graph: Compiled, loops: list[Instruction]) -> Finding | None:
+    """The job is one solve, and the report's steps are the solver's."""
+    turns = max(
+        (each.scan_turns or 0 for each in clocked(graph.run) if each.is_open_ended), default=0
+    )
+    solver = next((loop for loop in loops if _SOLVER.search(loop.scope)), None)
+    if not solver or turns < MANY_TURNS:
+        return None
+    kernels = [kernel for kernel in graph.kernels if _is_solving(kernel)]
+    if graph.share(kernels) < MIN_SHARE * graph.share(graph.kernels):
+        return None
+    fix, source, _ = _for_solver(graph, solver.source)
+    detail = (
+        f"By the length of those that were profiled, it takes {count(turns, 'step')} or far more. "
+        "The fix makes them fewer, and no single one shorter."
+    )
+    return graph.finding(kernels, _MANY_STEPS, detail, fix, source)
+
+
 def _long_trajectories(graph: Compiled, loops: list[Instruction]) -> Finding | None:
     """NUTS doubles a trajectory in one loop, and makes its steps in another inside that."""
     if not (sampler := graph.setting("sampler")):
@@ -83,9 +107,10 @@ def _long_trajectories(graph: Compiled, loops: list[Instruction]) -> Finding | N
                     "The sampler needs very long trajectories",
                     f"Each draw takes {count(gradients, 'gradient')} of the density. A posterior "
                     "whose parameters have similar scales needs a few dozen.",
-                    "Let a warm-up adapt the step size and the mass matrix (window_adaptation in "
-                    "BlackJAX), with a dense one if the parameters are correlated. Or standardize "
-                    "the data, and write a hierarchical model in its non-centred form.",
+                    "Let a warm-up of some hundred draws adapt the step size and the mass matrix, "
+                    "with a dense one if the parameters are correlated (dense_mass=True in "
+                    "NumPyro, window_adaptation in BlackJAX). Or standardize the data, and write a "
+                    "hierarchical model in its non-centred form.",
                     sampler,
                 )
     return None
@@ -137,7 +162,7 @@ def _judged(graph: Compiled, loop: Instruction, holder: Instruction) -> Finding 
     if _SOLVER.search(loop.scope):
         if turns < SOLVER_TURNS * holder.runs:  # It goes through the stages of one step.
             return None
-        title = "A differential equation is solved in very many steps"
+        title = _MANY_STEPS
         fix, source, gain = _for_solver(graph, source)
     elif "turns" not in loop.arguments and graph.setting("sampler"):
         return None  # A sampler's trajectory, whose turns no `vmap` can spare.

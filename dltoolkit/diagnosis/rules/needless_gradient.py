@@ -128,7 +128,7 @@ def _dense(found: movement.Found) -> tuple[str, str, str]:
             "the results change."
         )
     else:
-        fix += " SGD takes such gradients, if it has no weight decay."
+        fix += " SGD takes such gradients, if it has no weight decay and no momentum."
     return (
         "A table gets a gradient for all its rows, though a step uses few",
         f"A step looks up at most {found.main['subject']}, but its gradient is filled and applied "

@@ -10,7 +10,7 @@ from dltoolkit.diagnosis.account import Chain, Lines, account, brief, name_of, u
 from dltoolkit.diagnosis.findings import Edit, Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
 from dltoolkit.diagnosis.rules.base import MIN_SHARE, rule, with_remedy
-from dltoolkit.diagnosis.rules.shared import unrolled
+from dltoolkit.diagnosis.rules.shared import obstacles, unrolled
 from dltoolkit.diagnosis.rules.shared.compiled import compiled
 from dltoolkit.diagnosis.rules.shared.compiling import (
     compiled_functions,
@@ -38,7 +38,8 @@ _TORCH_FIXES = {
     "device and gradient mode each time.",
     r"___check_(obj|type)_id": "Pass the same objects each time, and create modules and functions "
     "outside the loop.",
-    r"==": "Pass the value that changes as a tensor, not as a Python number.",
+    r"==": "Pass the value that changes as a tensor, not as a Python number. A large one, such as "
+    "a time, needs dtype=torch.float64.",
 }
 _JAX_FIXES = {
     r"changed from": "Keep the arguments' shapes and dtypes fixed: pad to a few sizes and mask.",
@@ -199,6 +200,8 @@ def _at_call(lines: Lines, reason: str) -> _Cause | None:
                         f"The shape of an argument at {brief(chain[-1])} changes. Pass "
                         "dynamic=True here instead of False, or pad it to one fixed size."
                     )
+                if how == "value" and (found := obstacles.of_changing(call)):
+                    return at or chain[-1], fix + obstacles.warning(found), []
                 return at or chain[-1], fix, _edits(lines.run, how, chain[-1], call)
     return made
 

@@ -30,7 +30,7 @@ MIN_NS = 200_000
 MANY_TURNS = 20
 MAX_FINDINGS = 2
 
-_FETCH = re.compile(r"\b(np|numpy)\.asarray\([\w.]+[()]")  # It waits for a JAX array.
+_FETCH = re.compile(r"\b(o?np|numpy)\.asarray\(([\w.]+[()]|$)")  # It waits for a JAX array.
 _RUNS_MODEL = r"^jitted$|\.backward$|^torch\.Module\."
 _READ = re.compile(r"\.(tolist|item)\(\)")
 _POWER = re.compile(r"\*\* ?[3-9](\.0*)?(?![\d.])|\bnp\.power\(.*, ?[3-9]\)")
@@ -225,7 +225,9 @@ def _of_line(lines: Lines, chain: Chain, ns: int) -> Finding:
         host_libraries.fix_for(callee, code) or _FIXES[activity],
         ns,
     )
-    if made := host_libraries.converter(callee, code):
+    if cheaper := host_libraries.for_method(lines, chain[-1][:2]):
+        fix = cheaper
+    elif made := host_libraries.converter(callee, code):
         title = f"{made} converts Python objects one by one"
         fix = (
             "Keep the data in one NumPy array or tensor, made before the loop, and index that. If "

@@ -43,7 +43,8 @@ def unfused_optimizer(run: MeasuredRun) -> Iterator[Finding]:
     Saving: 60% of the update's work, and three quarters of the time for which a device waits for
     its launches. It is reported from 10% of the step, or 15% without a device.
 
-    When it is wrong: the weights are sparse or complex, which the fused kernels do not take.
+    When it is wrong: the weights are sparse or complex, or slices of a larger tensor, which the
+    fused kernels do not take. Only a dataflow graph shows the last two.
     An optimizer that runs the model or multiplies matrices inside its step is not judged.
     """
     on_device = needs_device(run)
@@ -57,9 +58,9 @@ def unfused_optimizer(run: MeasuredRun) -> Iterator[Finding]:
     name, evidence = optimizers.name(run), saving.evidence
     by_lists = any((row["op"] or "").startswith("aten::_foreach_") for row in update)
     option = None
-    if name in optimizers.HAVE_FUSED:
+    if optimizers.can_fuse(run):
         option, fix = "fused", f"Create {name} with fused=True."
-    elif name in optimizers.HAVE_FOREACH and on_device and not by_lists:
+    elif name in (*optimizers.HAVE_FUSED, *optimizers.HAVE_FOREACH) and on_device and not by_lists:
         option = "foreach"
         fix = f"Create {name} with foreach=True, or wrap its step in torch.compile."
     else:

@@ -25,7 +25,7 @@ def unused_tensor(run: MeasuredRun) -> Iterator[Finding]:
     diagnostic that is computed in each step and logged in few, and a branch left over from an
     experiment.
 
-    Fix: remove the line, or move it under the condition that uses its result. If the model
+    Fix: move the line under the condition that uses its result, or else remove it. If the model
     needs the rest of the line, remove only that part. No saving is claimed if a library has it,
     unless its option for that is known, as GPyTorch's for the covariance is.
 
@@ -91,5 +91,5 @@ def _describe(found: movement.Found) -> tuple[str, str, str]:
         "A tensor is computed and never used",
         f"Nothing reads this {found.main['subject']} before it is freed. To compute it "
         f"({movement.operator_names(found.main)}), {found.cost}.",
-        f"Remove the line, or run it only in the steps that use its result.{unless}",
+        f"Run the line only in the steps that use its result. If none does, remove it.{unless}",
     )

@@ -6,7 +6,7 @@ from dltoolkit.common.wording import count, duration, percent, short_name
 from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
-from dltoolkit.diagnosis.pace import finished_job, pace
+from dltoolkit.diagnosis.pace import finished_job
 from dltoolkit.diagnosis.rules.base import rule, with_remedy
 from dltoolkit.diagnosis.rules.shared import start_up
 from dltoolkit.diagnosis.rules.shared.compiling import compiles_recur
@@ -25,8 +25,9 @@ WHERE role = 'warm-up' AND rank IS NOT DISTINCT FROM {}
     AND cause IN ('compile', 'driver', 'alloc', 'input') ORDER BY c.dur_ns DESC"""
 
 _JOB = """
-SELECT rank, (metadata ->> '$.recording.job.compiling_ns')::BIGINT AS once_ns FROM traces
-WHERE once_ns = {}""".strip()
+SELECT rank, (metadata ->> '$.recording.job.compiling_ns')::BIGINT AS compiling_ns,
+    compiling_ns AS once_ns
+FROM traces WHERE once_ns = {}""".strip()
 
 _WHAT = {
     "compile": "code is compiled",
@@ -49,8 +50,8 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
     Saving: slow leading steps are left out of every other figure, so they have no saving per step,
     and the evidence gives their cost as `once_ns`. Where the cost lies inside the judged time, as
     in a recording without steps, the saving is what that time gains without it. The rules on
-    precision and fusion then judge the kernels against the time that is left. Where a recording
-    has clocked the job's pace, which does not hold that cost, there is no saving.
+    precision and fusion then judge the kernels against the time that is left. For
+    `dltoolkit record`, which accounts for the job's start-up by itself, there is no saving.
 
     When it is wrong: with one step there is no telling whether a cost comes back. Inputs whose
     shapes keep changing pay for tuning and compiling again and again. Driver calls of under
@@ -117,7 +118,7 @@ def _inside_steady_time(run: MeasuredRun, fix: str) -> Iterator[Finding]:
         fix=fix,
         source=main_source(sites),
     )
-    if pace(run):  # The job's pace does not hold this cost, so there is nothing to gain on it.
+    if run.recordings:  # To record it otherwise gains the job nothing.
         yield replace(finding, saving_ns=None, saving_kind=None)
     else:
         yield with_remedy(finding, Without(*once))

@@ -114,7 +114,7 @@ class Slowdown:
 class Job:
     wall_ns: int
     parts: list[JobPart]  # They add up to `wall_ns`.
-    steps: int
+    steps: int  # 0 if none were found, or if they are the uncounted turns of a `while_loop`.
     recording_ns: int  # What the recorder itself took. It is within the part `other`.
     has_ended: bool  # False while the job runs, and after a kill.
     series: list[StepRange]

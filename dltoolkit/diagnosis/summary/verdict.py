@@ -3,8 +3,10 @@
 from dltoolkit.common import causes
 from dltoolkit.common.places import source_of
 from dltoolkit.common.wording import duration, listing, percent, short_name
+from dltoolkit.diagnosis.account import brief
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source, totals
+from dltoolkit.diagnosis.pace import pace, unseen_work
 from dltoolkit.diagnosis.rules.shared.lateness import COMMUNICATION, lateness, sees_few_ranks
 from dltoolkit.diagnosis.rules.shared.launching import loops_on_host
 from dltoolkit.diagnosis.rules.shared.recurrence import recurs
@@ -42,12 +44,19 @@ def verdict(run: MeasuredRun, breakdown: list[Cost], findings: list[Finding]) ->
         )
     if not breakdown:
         return "The trace has no operators or device work to judge. Its events can be queried."
+    if (unseen := unseen_work(run)) and unseen.line:
+        return (
+            f"The trace holds only the job's set-up. The job then spent {duration(unseen.ns)} at "
+            f"{brief(unseen.line)}, where no step ended. Let it run until some have, or name its "
+            "step with --step."
+        )
     aside, shares = _set_aside(run, breakdown)
     period = "the rest" if aside else "each step" if run.has_steps else "the recording"
     late = lateness(run)
     remark = late.sentence(run) if late else memory.growth(findings)
     remark = remark or _few_ranks(run, shares, findings)
     remark = remark or _idle_waits(run, shares, findings, device)
+    remark = remark or _inflated(run, shares, findings)
     remark = remark or _unclaimed(run, shares) or memory.concern(findings)
     quiet = not remark and not any(f.saving_ns or f.rule in _UNPRICED for f in findings)
     has_cause = any(f.rule not in (*_NOT_THE_STEP, "costly-line") for f in findings)
@@ -59,14 +68,16 @@ def verdict(run: MeasuredRun, breakdown: list[Cost], findings: list[Finding]) ->
         opening = _on_device(run, shares, period, computes)
         if shares.get("compute", 0) >= BUSY_SHARE:
             made_of = busy.composition(busy.busy_time(run))
-    if computes and busy.runs_well(busy.busy_time(run)):
+    if computes and any(finding.rule == "costly-line" for finding in findings):
+        remark = "Much of that is one line's. Whether all its work is needed, a trace cannot tell."
+    elif computes and busy.runs_well(busy.busy_time(run)):
         remark = "The run looks healthy: to go faster, the costliest work itself must shrink."
     elif computes:
         remark = busy.doubt(busy.busy_time(run))
-    elif quiet and all(pace["mean_ns"] <= SHORT_STEP_NS for pace in run.paces.values()):
-        remark = "So little work is too short to judge under a profiler."
     elif quiet and any(finding.rule not in _NOT_THE_STEP for finding in findings):
         remark = "The findings name the cost, but the trace does not show what a fix would gain."
+    elif quiet and all(pace["mean_ns"] <= SHORT_STEP_NS for pace in run.paces.values()):
+        remark = "So little work is too short to judge under a profiler."
     elif quiet and shares.get("launch", 0) >= NOTABLE_SHARE and _profiler_explains(run):
         remark = "Allowing for the profiler's own overhead, there is little to gain there."
     elif quiet and max(shares.get(c, 0) for c in ("unseen", "other-device")) < NOTABLE_SHARE:
@@ -94,6 +105,19 @@ def _set_aside(run: MeasuredRun, breakdown: list[Cost]) -> tuple[str, dict[str, 
 def _profiler_explains(run: MeasuredRun) -> bool:
     rows = run.catalog.rows("FROM profiler_overhead")
     return any(row["overhead_ns"] * 5 >= run.cost(row["rank"], "launch") for row in rows)
+
+
+def _inflated(run: MeasuredRun, shares: dict[str, float], findings: list[Finding]) -> str:
+    """Explains why tiny operators that are the largest cost on a CPU have no finding."""
+    kept, share = pace(run), shares.get("launch", 0)
+    largest = max(shares, key=lambda cause: shares[cause] * (cause != "compute"))
+    if not kept or run.basis == "device" or largest != "launch" or share < NOTABLE_SHARE:
+        return ""
+    profiled_ns = max(each["mean_ns"] for each in run.paces.values())
+    is_most = (profiled_ns - kept.step_ns) * 2 > share * profiled_ns
+    if not is_most or any(finding.rule == "launch-bound" for finding in findings):
+        return ""
+    return f"The profiler causes most of that: without it, a step takes {duration(kept.step_ns)}."
 
 
 def _mostly(run: MeasuredRun, shares: dict[str, float]) -> str:

@@ -8,7 +8,8 @@ import pytest
 import dltoolkit
 from dltoolkit.analyses.movement import substitutes
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.rules import cheaper_call, repeated_work, row_by_row
+from dltoolkit.diagnosis.rules import cheaper_call, repeated_work, row_by_row, shape_mismatch
+from dltoolkit.diagnosis.rules.shared import optimizers
 
 pytest.importorskip("torch")
 
@@ -153,6 +154,32 @@ for _ in range(14):
     step()
 """
 
+SHAPES = """\
+import torch
+from torch.nn.functional import mse_loss
+
+line, image = torch.nn.Linear(3, 1), torch.nn.Conv2d(1, 1, 1)
+two, grid = torch.nn.Linear(3, 2), torch.rand(8, 8)
+
+def step():
+    x, y, maps = torch.rand(8, 3), torch.rand(8), torch.rand(8, 1, 5, 5)
+    loss = ((line(x) - y) ** 2).mean()  # 8×1 and 8 are broadcast to 8×8
+    loss += mse_loss(y * 2, line(x + 1))  # 8×1 and 8 are broadcast to 8×8
+    loss += (image(maps) - maps[:, 0]).abs().sum()  # 8×1×5×5 and 8×5×5 are broadcast to 8×8×5×5
+    loss += mse_loss(line(x + 2).squeeze(1), y) + (line(x + 3) - x[0]).mean()
+    loss += (line(x + 4) - y).exp().sum(1).log().mean()
+    loss += (line(y.unsqueeze(1) * x) - y).mean()  # 8×1 and 8 are broadcast to 8×8
+    column = y.sin().unsqueeze(1)
+    loss += (column - y).abs().mean()
+    loss += (line(x + 6) - y).square().neg().exp().mean() + (line(x + 7) * y - grid).abs().mean()
+    loss += (two(x)[:, :1] - y).abs().sum(1).mean()  # 8×1 and 8 are broadcast to 8×8
+    loss += (two(x + 1)[:, 0][:, None] - y).abs().mean()
+    loss.backward()
+
+for _ in range(14):
+    step()
+"""
+
 LOSSES = """\
 import torch
 from torch import nn
@@ -190,6 +217,28 @@ def test_each_substitute_is_found_and_none_of_its_near_misses(tmp_path, monkeypa
         findings = list(cheaper_call.cheaper_call.judge(MeasuredRun(run._catalog)))
     assert set(found.rows()) == marks
     assert len({finding.fix for finding in findings}) == len({kind for kind, _ in marks})
+
+
+@pytest.mark.parametrize(
+    ("weight", "can_fuse"),
+    [("rand(4, 6).T", True), ("rand(4, 6)[:, :3]", False), ("rand(4, dtype=torch.cfloat)", False)],
+)
+def test_slices_and_complex_weights_are_not_for_a_fused_optimizer(tmp_path, weight, can_fuse):
+    source = (
+        f"import torch\nweight = torch.nn.Parameter(torch.{weight})\n"
+        "optimizer = torch.optim.Adam([weight])\n"
+        "for _ in range(14):\n    weight.abs().sum().backward()\n    optimizer.step()\n"
+    )
+    with dltoolkit.open(forked.record(tmp_path, source, detail="full").folder) as run:
+        assert optimizers.can_fuse(MeasuredRun(run._catalog)) == can_fuse
+
+
+def test_a_column_against_a_vector_is_reported_unless_the_pairs_are_meant(tmp_path):
+    with dltoolkit.open(forked.record(tmp_path, SHAPES, step="step", detail="full").folder) as run:
+        findings = shape_mismatch.shape_mismatch.judge(MeasuredRun(run._catalog))
+        found = {f.source.line: re.search("shapes (.*?),", f.detail)[1] for f in findings}
+    lines = enumerate(SHAPES.splitlines(), 1)
+    assert found == {n: line.partition("# ")[2] for n, line in lines if "# " in line}
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from recorded_runs import PROJECT, recorded_run
 from support import ROOT
 
 import dltoolkit
-from dltoolkit.diagnosis.edits import candidates
+from dltoolkit.diagnosis.edits import _with_diff, candidates
 from dltoolkit.diagnosis.edits.recorded import RecordedFiles
+from dltoolkit.diagnosis.findings import Edit, Finding
 from dltoolkit.store.notes import digest
 
 SCRIPT = """\
@@ -58,6 +59,26 @@ def test_each_form_shows_the_change_and_no_credential(home):
     assert switch(report).diff in [
         each["diff"] for each in json.loads(report.to_json())["findings"]
     ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "added", "has_diff"),
+    [
+        ([3], "", True),
+        ([5], " Take care: The code calls next, which has a side effect.", False),
+        ([5, 3], "side effect. The diff does this instead: Put slope under jax.jit.", True),
+        ([1], "", False),
+    ],
+)
+def test_the_words_say_why_a_fix_may_do_harm_and_what_the_diff_does_instead(lines, added, has_diff):
+    text = (
+        "import jax\ndef slope(u):\n    return -u\ndef step(u):\n    return slope(u) + next(wind)\n"
+    )
+    edits = [Edit("jit", "main.py", line, {}) for line in lines]
+    asked = Finding(title="", detail="", fix="", query="", edits=edits)
+    finding = _with_diff(asked, {"main.py": text})
+    assert finding.fix.endswith(added) and bool(finding.fix) == bool(added)
+    assert bool(finding.diff) == has_diff
 
 
 def test_a_redacted_report_has_no_diff(home):

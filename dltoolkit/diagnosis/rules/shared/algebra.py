@@ -129,7 +129,7 @@ def _measured(run: MeasuredRun, row: Row) -> str:
 
 
 def _legend(row: Row) -> str:
-    text = f" Here {row['operands']}." if row["operands"] else ""
+    text = f" These letters are not your names: {row['operands']}." if row["operands"] else ""
     if lines := [str(line) for line in row["other_lines"]]:
         text += f" See also line{'s' if lines[1:] else ''} {listing(lines)}."
     return text

@@ -22,6 +22,7 @@ class _Words(NamedTuple):
 
 SAMPLE_TURNS, SAMPLE_NS = 100, 200_000  # A loop of so many such turns takes samples one by one.
 
+DRAW_LESS = "Draw far fewer figures, or keep the data and draw later."
 _SPREAD = ("plot", "checkpoint")  # These may take several lines, which move together.
 _RARELY = "Run this line only every few hundred steps"
 _CHORES = {
@@ -125,8 +126,7 @@ def drawing(lines: Lines, least_ns: float) -> tuple[Place, str] | None:
     if (times := _times(lines, "plot")).total() < max(least_ns, 1):
         return None
     chain = times.most_common(1)[0][0]
-    fix = "Draw far fewer figures, or keep the data and draw later."
-    return interval(lines, chain) or (_call_apart(lines, chain, times.total())[-1], fix)
+    return interval(lines, chain) or (_call_apart(lines, chain, times.total())[-1], DRAW_LESS)
 
 
 def call_above(lines: Lines, way: Chain, spent: tuple[str, int], ns: float) -> Place | None:

@@ -21,7 +21,7 @@ WINDOWS_SHARE = 0.1  # Of a cumsum, at least. The rest goes to moving its data i
 _HINTS = {
     r"^sort .*jit\(_?(median|quantile|percentile)": "It sorts everything. Compute it less often or "
     "on a sample, and ask for all the quantiles in one call.",
-    r"^sort .*jit\(_shuffle\)": "This shuffles all the items, as random.choice with replace=False "
+    r"jit\(_shuffle\)": "This shuffles all the items, as random.choice with replace=False "
     "does to draw a few. Draw with random.randint, or shuffle once an epoch and take slices.",
     r"^sort ": "If only the largest or smallest values are needed, use jax.lax.top_k, or argmin "
     "for one. If the order changes slowly, keep it for several steps.",
@@ -39,7 +39,7 @@ _HINTS = {
     "once, outside the step, and keep the factors (cho_solve, lu_solve). If it is banded, use "
     "jax.lax.linalg.tridiagonal_solve or an iterative solver.",
     r"jit\(expm\)": "If the matrix stays the same, compute its exponential once, outside the step.",
-    r"jit\(_(gamma|poisson|binomial|shuffle)": "This sampler is costly. Draw only as many numbers "
+    r"jit\(_(gamma|poisson|binomial)": "This sampler is costly. Draw only as many numbers "
     "as are used, or draw them for many steps at once.",
     r"threefry|jit\(_(uniform|normal|bernoulli)": "Draw only as many random numbers as are used. "
     "jax.random.key(seed, impl='rbg') is a cheaper generator on an accelerator.",

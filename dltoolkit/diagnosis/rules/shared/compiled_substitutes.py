@@ -18,6 +18,8 @@ LEAST_PAIRS = 100_000  # Times their coordinates.
 COMPONENTS_REMAIN = 0.25
 SLOW_PRODUCT_NS, PRODUCTS_REMAIN = 150, 0.15  # For each tiny matrix.
 
+LEAST_TERMS = 8
+
 _MINUS = re.compile(r"[\w)\]] ?- ?[\w(]")
 _PASSING = ("copy", "select", "bitcast")
 _LINEAR = ("add", "subtract", "multiply", "divide", "negate", *_PASSING)
@@ -103,13 +105,38 @@ def _components(graph: Compiled, apart: Instruction) -> Substitute | None:
         len(made.shape) > len(node.reads[0].shape) > 1 for node in spread
     ):
         return None
-    own = (node for node in graph.operators if node.row["region"] == apart.row["region"])
-    nodes = [
-        node for node in own if any(use.shape == made.shape for use in node.reads + node.writes)
-    ]
+    nodes = _of_same_shape(graph, apart)
     if any(node.is_product or node.name in ("concatenate", "result") for node in nodes):
         return None  # The differences go on whole, as into a network.
     return Substitute("components", [apart, *nodes], COMPONENTS_REMAIN)
+
+
+def _sum_of_products(graph: Compiled, total: Instruction) -> Substitute | None:
+    """Both factors are broadcast, and the sum is over an axis that they share."""
+    terms, axes = next(iter(graph.sources(total)), None), total.arguments.get("dimensions") or []
+    if not terms or terms.name != "multiply" or not total.scope.endswith("reduce_sum"):
+        return None
+    made, factors = terms.writes[0], graph.sources(terms)
+    if [node.name for node in factors] != ["broadcast"] * 2 or "transpose(" in total.scope:
+        return None
+    is_spread = all(LEAST_TERMS * node.reads[0].size <= made.size for node in factors)
+    is_shared = all(set(axes) <= set(node.arguments.get("dimensions", ())) for node in factors)
+    if not (is_spread and is_shared) or math.prod(made.shape[n] for n in axes) < LEAST_TERMS:
+        return None
+    nodes = _of_same_shape(graph, terms)
+    if any(
+        node.source not in (None, total.source, terms.source) and node.name != "reduce"
+        for node in nodes
+    ):
+        return None  # Other lines work on all the terms too.
+    return Substitute("matmul", [total, *nodes], REMAINS["matmul"])
+
+
+def _of_same_shape(graph: Compiled, maker: Instruction) -> list[Instruction]:
+    """The operators of its program that read or write an array of its result's shape."""
+    own = (node for node in graph.operators if node.row["region"] == maker.row["region"])
+    shape = maker.writes[0].shape
+    return [node for node in own if any(use.shape == shape for use in node.reads + node.writes)]
 
 
 def _tiny_products(graph: Compiled, product: Instruction) -> Substitute | None:
@@ -150,4 +177,5 @@ _PATTERNS: dict[str, tuple[Callable[[Compiled, Instruction], Substitute | None],
     "custom-call": (_svd, _tiny_inverse),
     "fft": (_real_fft,),
     "subtract": (_components,),
+    "reduce": (_sum_of_products,),
 }

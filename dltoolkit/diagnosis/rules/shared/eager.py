@@ -8,13 +8,14 @@ from dltoolkit.common.wording import count, duration
 from dltoolkit.diagnosis.account import Chain, Lines, brief, name_of
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.rules.shared import host_libraries, movement
+from dltoolkit.diagnosis.rules.shared import host_libraries, movement, obstacles
 from dltoolkit.diagnosis.rules.shared.compiling import resized_operation
 from dltoolkit.store.account import Sample
 
 MIN_PROGRAMS = 5
 MAX_SAMPLES = 400
 MAX_HOST_PART = 0.1  # Of a function's time, in what cannot be compiled.
+MOST_GAIN = 0.95  # A jitted call takes some time too.
 TITLE = "JAX code runs outside jit, one operation at a time"
 
 _PROGRAMS = """
@@ -23,7 +24,7 @@ SELECT count(*) / (SELECT sum(steps) FROM rank_pace) FROM (
 _BUILTIN = re.compile(r"(?<![\w.])(max|min|sum|any|all)\([\w.]+\)")
 _YIELD = re.compile(r"\byield\b")
 _HOST = ("numpy", "io", "sleep", "waiting")
-_JITS = {"equinox": "equinox.filter_jit", "flax": "jax.jit (nnx.jit for NNX modules)"}
+_JITS = {"equinox": "equinox.filter_jit", "nnx": "nnx.jit"}
 
 
 def programs_per_step(run: MeasuredRun) -> float:
@@ -68,6 +69,8 @@ def outside_jit(lines: Lines) -> Finding | None:
     package = callee.callee.partition(".")[0]
     if any(lines.calls(r"^equinox\.")):  # Its models hold functions, which `jax.jit` refuses.
         package = "equinox"
+    elif lines.setting("nnx"):
+        package = "nnx"
     jit = _JITS.get(package, "jax.jit")
     named = [name_of(c.spelling) for c in lines.calls_at(chain) if _is_transformable(c.name)]
     name = None
@@ -76,6 +79,8 @@ def outside_jit(lines: Lines) -> Finding | None:
         fix = f"Python's {builtin} takes the elements one by one. Use jnp.{builtin} instead."
     elif function:
         fix = f"Wrap `{function}`, which {brief(above[-1])} calls, in {jit}, once, before the loop."
+        if package != "equinox":  # Its `jit` keeps all but arrays as they are.
+            fix += obstacles.warning(obstacles.of_function(lines, chain[: len(above) + 1]))
     elif (name := next(filter(None, named), None)) and by_line[chain] * 5 >= _ns(samples) * 4:
         fix = f"Wrap `{name}` in {jit}, once, before the loop, and call the result here."
     elif callee.callee == host_libraries.PICK and _YIELD.search(lines.code(chain[-1])):
@@ -93,13 +98,15 @@ def outside_jit(lines: Lines) -> Finding | None:
     )
     if compiles:
         detail += " Its loops and branches are even compiled again in every step."
-    saving_ns = min(ns, lines.spare_ns) + _fused_ns(lines, samples)
+    saving_ns = min(min(ns, lines.spare_ns) + _fused_ns(lines, samples), MOST_GAIN * lines.step_ns)
     is_in_helper = function and len(chain) > len(above) + 1  # Nothing there is to be changed.
     place = above[-1] if is_in_helper else chain[-1]
     finding = lines.finding("model", TITLE, detail, fix, place, saving_ns)
     if function:
-        for inner in chain[len(above) :]:  # The outermost may turn out to do more than compute.
-            finding = finding.with_edit("jit", inner, package=package)
+        for depth in range(len(above), len(chain)):  # The outermost may do more than compute.
+            if package != "equinox" and obstacles.of_function(lines, chain[: depth + 1]):
+                break
+            finding = finding.with_edit("jit", chain[depth], package=package)
         return finding
     return finding.with_edit("jit-call", callee=name, package=package) if name else finding
 

@@ -52,7 +52,7 @@ _FIXES = {
     "variables as NumPy arrays once, with .values, and index those.",
     r"(ase|matscipy)\.(primitive_)?neighbou?r_list": _BY_TREE,
     r"copy\.deepcopy": "A deep copy goes through every element of every list and dictionary. Copy "
-    "only what will change, and leave out long histories.",
+    "only what will change, and leave out long histories. Of a model, copy the state_dict().",
     r"h5py\.__getitem__": "Read the data into memory once, before training. If it is too large, "
     "keep the file open and store each sample in a chunk of its own, since a compressed chunk is "
     "read whole.",
@@ -64,8 +64,8 @@ _WRITTEN = {
     "Run it only every few hundred steps, or start it once and give it many inputs.",
     r"\b(solve|inv)\([\w.]+\.to(array|dense)\(\)": "Keep the matrix sparse, and call "
     "scipy.sparse.linalg.spsolve. For several right-hand sides, factorize it once with splu.",
-    r"(?<![\w.])(max|min|sum)\((abs|np\.\w+)\(": "Python's own max, min and sum take an array's "
-    "elements one by one. Call the array's method instead, as in abs(x).max().",
+    r"(?<![\w.])(max|min|sum)\((abs|np\.\w+)\((?!.*\bfor\b)": "Python's own max, min and sum take "
+    "an array's elements one by one. Call the array's method instead, as in abs(x).max().",
     r"\b(np|numpy)\.random\.choice\(.*replace ?= ?False": "This shuffles all the items to draw a "
     "few. The choice of a generator from np.random.default_rng() does not, so use that.",
     r"\b(permutation|randperm)\([^()]*\)\[:": "This shuffles all the items to draw a few. Shuffle "
@@ -74,6 +74,10 @@ _WRITTEN = {
 _METRIC = (
     "A metric goes through all that it was given since its last reset(), so reset it after each "
     "use. For AUROC and other curves, pass thresholds=100, which keeps counts and is approximate."
+)
+_LIMITED_MEMORY = (
+    "BFGS multiplies square matrices with a row for each unknown, in every iteration. Pass "
+    'method="L-BFGS-B", which has none. It takes another path, so compare the minima once.'
 )
 _CHUNKS = (
     "A compressed chunk is unpacked whole for each read at {}. Store the data here without "
@@ -111,11 +115,15 @@ def advice(lines: Lines, slowest: Place) -> tuple[Place, str] | None:
     return (slowest, fix) if fix else None
 
 
+def for_method(lines: Lines, line: tuple[str, int]) -> str | None:
+    """The fix if that line's time goes to the dense matrix of SciPy's default optimizer."""
+    return _LIMITED_MEMORY if lines.is_mostly_in(line, "scipy._minimize_bfgs") else None
+
+
 def main_callee(lines: Lines, line: tuple[str, int]) -> str:
     called: Counter[str] = Counter()
-    for sample in lines.facts.samples:
-        if sample.lines and sample.lines[-1][:2] == line:
-            called[sample.callee] += sample.ns
+    for sample in lines.samples_at(line):
+        called[sample.callee] += sample.ns
     return next((name for name, _ in (+called).most_common(1)), "")
 
 

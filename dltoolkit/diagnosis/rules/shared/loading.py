@@ -23,6 +23,7 @@ class Advice(NamedTuple):
 
 
 ELEMENT_TURNS = 100  # For each sample. A loop with so many goes through its elements.
+LEAST_GAIN = 0.1  # Of the step.
 MAX_OWN_SHARE = 0.2
 MIN_COLLECTING = 0.2  # Of the step. Less is within the error of the samples.
 
@@ -31,7 +32,14 @@ _FETCHES = ("__getitem__", "__getitems__", "get")
 _LOADING = """
 SELECT count(*) FILTER (name = 'aten::select') AS picks, count(*) AS calls,
     count(DISTINCT step) AS steps FROM steady(ops) WHERE top_level AND phase = 'input'"""
-_ONCE = "Do this work once, before training, and keep the prepared samples in memory."
+NO_WORKERS = (
+    "Each tensor of a batch is handed over by itself, which is slow for many small ones. Give this "
+    "loader num_workers=0, and take out persistent_workers and prefetch_factor."
+)
+_ONCE = (
+    "Do this work once, before training, and keep the prepared samples in memory. Only what is "
+    "random must still be done each time."
+)
 _WHOLE_BATCHES = (
     "This loader takes the samples one by one and stacks them. If they are tensors in memory, "
     "index a whole batch at once: with x[indices] and no loader, or with batch_size=None and a "
@@ -165,6 +173,31 @@ def for_workers(run: MeasuredRun) -> Advice | None:
         f"{_ONCE} The job has {count(lines.facts.cores, 'core')}, so more workers for the "
         f"DataLoader at {brief(made_at)} would help only if you ask for more cores.",
     )
+
+
+def hands_over(lines: Lines, at: tuple[str, int]) -> bool:
+    """Whether that line's time goes mostly to taking over the tensors that workers have ready."""
+    return lines.is_mostly_in(at, "torch.rebuild_storage_fd")
+
+
+def read_at(lines: Lines, loaders: Sequence[Loader], at: tuple[str, int]) -> Place | None:
+    """Where the loader is made that this line goes through between the steps, if that is sure."""
+    made = {each.made_at for each in loaders if each.made_at and not each.feeds_steps}
+    words = re.findall(r"\w+", lines.code((*at, "")))
+    named = {place for place in made if lines.code(place).partition("=")[0].strip() in words}
+    return next((found.pop() for found in (named, made) if len(found) == 1), None)
+
+
+def without_workers(lines: Lines, waiting: Source | None) -> tuple[Advice, int] | None:
+    """With its saving, if a batch is quicker to make than to hand over."""
+    workers = _sampled(lines.run)
+    if not (workers and (made_at := workers.loader.made_at) and waiting and waiting.line):
+        return None
+    at = waiting.file, waiting.line
+    saving_ns = lines.sampled_at(at) - workers.ns // workers.batches
+    if not hands_over(lines, at) or saving_ns < LEAST_GAIN * lines.step_ns:
+        return None
+    return Advice(made_at, NO_WORKERS), saving_ns
 
 
 def _only_stacks(workers: Workers) -> bool:

@@ -6,6 +6,7 @@ from collections import Counter
 from dltoolkit.common.wording import count, duration
 from dltoolkit.diagnosis.account import WHOLE_SHARE, Chain, Lines, name_of
 from dltoolkit.diagnosis.findings import Finding
+from dltoolkit.diagnosis.rules.shared import obstacles
 from dltoolkit.diagnosis.rules.shared.host_libraries import PICK
 from dltoolkit.diagnosis.rules.shared.loops import around, body_line, called, inside
 
@@ -58,7 +59,11 @@ def of_programs(lines: Lines) -> Finding | None:
         over = f"jax.vmap({callee})" if callee else "jax.vmap of its body"
         fix = f"Replace {loop} by one call of {over} on the whole batch, inside jax.jit."
     title = "A Python loop calls many tiny programs"
+    numbers = [each for each in obstacles.of_function(lines, chain) if each[1] == "number"]
+    fix += obstacles.warning(numbers)
     finding = lines.finding("model", title, detail, fix, chain[-1], saving_ns)
+    if numbers:
+        return finding
     return (
         finding.with_edit("scan")
         if loop.facts.carries

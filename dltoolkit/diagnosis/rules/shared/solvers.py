@@ -9,8 +9,7 @@ def loosened(rtol: float | None) -> tuple[str, float] | None:
     if not rtol or rtol * TIGHT_RATIO > ENOUGH_RTOL:
         return None
     fix = (
-        f"Its rtol is {rtol:g}. If your data allow it, pass rtol={ENOUGH_RTOL:g}, which the saving "
-        "is for, and an atol of a millionth of your states' size. The results change, so compare "
-        "them once."
+        f"Its rtol is {rtol:g}. If your data allow it, pass rtol={ENOUGH_RTOL:g}, and an atol of a "
+        "millionth of your states' size. The results change, so compare them once."
     )
     return fix, 1 - (rtol / ENOUGH_RTOL) ** (1 / ORDER)

@@ -160,6 +160,8 @@ _JAX_FIXES = {
     "topk": "Call jax.lax.top_k, on the negated values for the smallest. It gives the most "
     "extreme first, so flip it for the last few of a sort. Take its last value with .min(-1): "
     "after an index, XLA sorts everything again.",
+    "matmul": "Write it with @ or jnp.einsum, which builds no array of all the terms. Under vmap, "
+    "that holds for the product of a matrix and a vector too.",
     "embedding": "Index instead (table[ids]), or add up with jax.ops.segment_sum.",
     "rfft": ADVICE["rfft"][1].replace("torch.", "jnp."),
     **{name: ADVICE[name][1] for name in ("cross", "factors")},

@@ -7,9 +7,11 @@ from dltoolkit.common.wording import count, duration, size
 from dltoolkit.diagnosis.account import Chain, Lines, name_of
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.rules.shared.compiled import compiled
+from dltoolkit.store.account import Call
 
 MANY_ARRAYS = 150
 MANY_CALLS = 20  # In a step. Then the loop around them is to blame.
+NEAR_LINES = 4
 REMAINS = 0.15  # Of that time, after the fix.
 
 _CALLING = ("jitted", "python", "eager", "numpy")
@@ -71,9 +73,25 @@ def around_calls(lines: Lines, least_ns: float) -> Iterator[tuple[Finding, Chain
     elif package != "jitted" or arrays >= MANY_ARRAYS:
         title = f"Calling {name or 'a jitted function'} spends much of the step on its arguments"
         fix = _FIXES[package]
+        if before := _jitted_beside(lines, calls, chain):
+            fix = (
+                f"Call it and `{before}` from one function under jit, so that what passes between "
+                f"them never comes back to Python. {fix}"
+            )
     else:
         return
     yield lines.finding("model", title, detail, fix, chain[-1], ns * (1 - REMAINS)), chain
+
+
+def _jitted_beside(lines: Lines, calls: dict[Chain, Call], chain: Chain) -> str | None:
+    """A jitted function that is called just before, and whose result this call takes."""
+    given = set(re.findall(r"\w+", lines.code(chain[-1]).partition("(")[2]))
+    for other, call in calls.items():
+        is_before = other[:-1] == chain[:-1] and 0 < chain[-1][1] - other[-1][1] <= NEAR_LINES
+        made, is_assigned, _ = lines.code(other[-1]).partition(" = ")
+        if is_before and is_assigned and given & set(re.findall(r"\w+", made)):
+            return name_of(call.spelling)
+    return None
 
 
 def _outermost_function(lines: Lines, chain: Chain) -> Chain:
