@@ -93,6 +93,15 @@ def unseen_work(run: MeasuredRun) -> Stretch | None:
     return longest if longest and longest.ns > max(UNSEEN_RATIO * judged_ns, UNSEEN_NS) else None
 
 
+def failed_in_set_up(run: MeasuredRun) -> bool:
+    """Whether an error ended the script before its first step, and before any long work."""
+    rank = next((each for each in clocked(run) if each.job), None)
+    if not (rank and rank.job) or rank.failure in (None, "KeyboardInterrupt"):
+        return False
+    working_ns = sum(each.ns for each in rank.job.stretches if each.part != "start-up")
+    return not (rank.job.steps or rank.scan_turns) and working_ns < UNSEEN_NS
+
+
 def pace(run: MeasuredRun) -> Pace | None:
     """None unless the steps were clocked."""
     paces = [each.pace for each in clocked(run) if each.pace]

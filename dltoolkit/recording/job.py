@@ -24,13 +24,14 @@ from dltoolkit.recording.steps.hooks import Hooks
 from dltoolkit.recording.syntax import Loop
 from dltoolkit.recording.trial import outline
 from dltoolkit.recording.trial.formats import Outline
+from dltoolkit.store.clock import Line
 from dltoolkit.store.notes import write
 
 if TYPE_CHECKING:
     from dltoolkit.recording.pytorch.out_of_memory import OutOfMemoryWatch
 
 SLOWER_RATIO = 1.25
-QUEUE_PATIENCE = 6  # `--stop` waits this many times `max_seconds` for a loader's queue to run dry.
+PATIENCE = 6  # `--stop` waits this many times `max_seconds` for a later training or an empty queue.
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Job:
         self._is_launcher = is_launcher
         self._completed: float | None = None
         self._loop: Loop | None = None  # That of the saved steps.
+        self._later: Line | None = None  # Where the script may train after that loop.
         self._by_updates = False
         self._user_files = user_files
         self._out_of_memory: OutOfMemoryWatch | None = None
@@ -157,10 +159,18 @@ class Job:
         self._release_sigterm()
         if not self._completed:
             self._completed = time.monotonic()
+            with self.recorder.working():
+                self._later = self.hooks.later_training() if self._request.stop else None
             self._write_outline(has_ended=False)
         waited = time.monotonic() - self._completed
         if self._request.stop and self.recorder.is_complete and not self._is_worth_waiting(waited):
             self.recorder.clock.is_whole = False
+            if notes and self._later:
+                notes.warnings.append(
+                    "--stop ended the script in a loop that does not train, and before "
+                    f"{os.path.basename(self._later[0])}:{self._later[1]}, which may. To record "
+                    "that, leave out --stop, or name its step with --step."
+                )
             raise SystemExit(0)
 
     def _write_outline(self, has_ended: bool) -> None:
@@ -183,10 +193,9 @@ class Job:
 
     def _is_worth_waiting(self, waited: float) -> bool:
         """Ranks must all stop at the same step, so they cannot wait."""
-        is_patient = waited < QUEUE_PATIENCE * self._request.settings.max_seconds
-        return not self._is_rank and (
-            waited < self._request.linger_seconds or (is_patient and self._queue_hides_pace())
-        )
+        is_patient = waited < PATIENCE * self._request.settings.max_seconds
+        is_early = is_patient and bool(self._later or self._queue_hides_pace())
+        return not self._is_rank and (waited < self._request.linger_seconds or is_early)
 
     def _queue_hides_pace(self) -> bool:
         if self.recorder.was_retimed:

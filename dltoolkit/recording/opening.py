@@ -80,8 +80,8 @@ class Opening:
         ):
             if not self.window or self.window.backend.can_restart():
                 self._begin(backend, devices)
-        elif self.window and time.monotonic() > self._deadline:
-            self._reach(f"{self._settings.max_seconds:g} seconds")
+        elif self.end_if_overdue():
+            return
         elif self.window and self._tracer.count > self._last_line:
             self._reach(f"{MAX_LINES_RUN:,} lines of Python")
         elif self._graph and not self.graph_is_cut and time.monotonic() > self._next_check:
@@ -89,10 +89,11 @@ class Opening:
             if _size(self._graph) > MAX_GRAPH_BYTES:
                 self.end_graph()
 
-    def end_if_overdue(self) -> None:
+    def end_if_overdue(self) -> bool:
         """Between two lines of the user's, a library can run for minutes, and slowed by tracing."""
         if self.window and not self._ended and time.monotonic() > self._deadline:
             self._reach(f"{self._settings.max_seconds:g} seconds")
+        return self._ended
 
     def end_graph(self) -> None:
         if self.window and self.window.is_open and self._graph:

@@ -14,6 +14,7 @@ from dltoolkit.store.clock import Line
 
 VALIDATION = re.compile(r"(?i)valid|eval|(?<![a-z])(val|test)(?![a-z])|no_grad|inference_mode")
 
+_TRAINS = re.compile(r"(.*\.)?(\w+_)?(train(ing|_\w+)?|fit|backward)|(.*\.)?(optim|optax)\.\w+")
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _KEPT = (*_LOOPS, *_SCOPES, ast.If, ast.With)
@@ -68,6 +69,16 @@ class Loop:
         is_inside = any(file == its and n in b for its, b in around for file, n, _ in stack)
         return bool(self.block) and not is_inside
 
+    def later_training(self, user_files: UserFiles) -> Line | None:
+        """A call with such a name, in what its function and that one's callers do after it."""
+        for file, line, function in reversed(self.path):
+            loops = loops_around(file, line)
+            after = loops[0].last if loops else line
+            for call in _own_calls(file, line) if user_files[file] else ():
+                if call.lineno > after and _TRAINS.fullmatch(ast.unparse(call.func)):
+                    return file, call.lineno, function
+        return None
+
     @property
     def makes_list(self) -> bool:
         """Whether it is a list comprehension."""
@@ -89,6 +100,17 @@ def blocks_around(file: str, line: int) -> tuple[Block, ...]:
     around = [block for block in _blocks(file) if line in block]
     scopes = (n + 1 for n, block in enumerate(around) if block.kind in _SCOPES and block.body)
     return tuple(around[max(scopes, default=0) :])
+
+
+def _own_calls(file: str, line: int) -> list[ast.Call]:
+    """Those of the line's function, in the order of their lines."""
+
+    def scope(at: int) -> list[Block]:
+        return [b for b in _blocks(file) if b.kind in _SCOPES and b.body and at in b]
+
+    calls = (node for node in ast.walk(tree_of(file)) if isinstance(node, ast.Call))
+    own = scope(line)
+    return sorted((c for c in calls if scope(c.lineno) == own), key=lambda call: call.lineno)
 
 
 def code_at(file: str, line: int) -> str:

@@ -112,6 +112,14 @@ def test_the_report_of_a_script_that_failed_says_so(quick, tmp_path, ending, tol
     assert analyze(tmp_path / "out").verdict.startswith("The script failed with Key") == told
 
 
+@pytest.mark.parametrize(("ending", "is_judged"), [("KeyError", False), ("SystemExit", True)])
+def test_the_set_up_of_a_script_that_failed_is_not_judged(quick, ending, is_judged):
+    source = f"import torch\ntorch.rand(4_000_000).sort()\nraise {ending}"
+    report = analyze(quick(source, detail="full").folder)
+    assert bool(report.findings) == is_judged
+    assert ("nothing is judged" in report.verdict) != is_judged
+
+
 def test_recording_ends_when_steps_stop_coming(quick, tmp_path):
     wait = "while not os.path.exists('out/timed.dltoolkit.json'): pass"
     done = quick(LOOP.format(wait), step="step", max_seconds=0.5)

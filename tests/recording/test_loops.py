@@ -786,3 +786,33 @@ def test_a_huge_step_is_detailed_once_and_without_its_graph(quick):
     notes = quick(SET_UP + program, prelude=prelude, detail="full").notes
     assert (notes["detail"]["steps"], notes["execution_trace"]) == ([11], None)
     assert "To spare memory" in notes["warnings"][0]
+
+
+MAKES_DATA = """
+def solve():
+    for _ in range({turns}):
+        time.sleep(0.002)
+        x.sin()
+def train():
+    optimizer = sgd(a)
+    for _ in range(40):
+        learn(a, optimizer)
+def main():
+    solve()
+    {then}
+    print("ended")
+main()
+"""
+
+
+def test_stop_waits_for_the_training_after_a_loop_that_makes_data(quick):
+    done = quick(SET_UP + MAKES_DATA.format(turns=100, then="train()"), stop=True)
+    assert (done.count("aten::exp"), done.stdout, done.notes["warnings"]) == (5, "", [])
+
+
+@pytest.mark.parametrize(("then", "warnings"), [("train()", 1), ("print(x)", 0)])
+def test_stop_says_so_if_it_gives_up_before_a_training(quick, then, warnings):
+    prelude = f"from dltoolkit.recording import job; job.PATIENCE = {0 if warnings else 6}"
+    done = quick(SET_UP + MAKES_DATA.format(turns=1000, then=then), stop=True, prelude=prelude)
+    assert (done.count("aten::sin"), done.stdout) == (5, "")
+    assert sum("before train.py:22," in text for text in done.notes["warnings"]) == warnings

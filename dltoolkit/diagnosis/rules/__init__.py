@@ -13,7 +13,7 @@ from dltoolkit.common.plugins import PluginError, Plugins
 from dltoolkit.diagnosis.edits import with_diffs
 from dltoolkit.diagnosis.findings import Finding, Outlook, Skipped
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.pace import unseen_work
+from dltoolkit.diagnosis.pace import failed_in_set_up, unseen_work
 from dltoolkit.diagnosis.rules.base import MissingEvidenceError, Rule
 from dltoolkit.diagnosis.rules.shared.explained import without_explained
 from dltoolkit.diagnosis.rules.shared.gains import replayed
@@ -79,7 +79,7 @@ def propose(run: MeasuredRun) -> tuple[list[Finding], list[Skipped]]:
     """Every rule's findings with its own estimates, and the rules that lacked evidence."""
     said = run.catalog.each(partial(_judge, run), _rules(run.catalog.plugins).values())
     findings = [finding for found in said if isinstance(found, list) for finding in found]
-    if unseen_work(run):
+    if unseen_work(run) or failed_in_set_up(run):
         findings = [finding for finding in findings if _is_of_job(finding)]
     findings = without_moot(without_explained(findings))
     return findings, [rule for rule in said if isinstance(rule, Skipped)]

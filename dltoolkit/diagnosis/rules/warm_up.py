@@ -63,7 +63,9 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
         "Run a few steps before recording.",
     )
     if run.recordings:
-        fix = "Record later steps: raise --warmup, or name the step with --step."
+        fix = "Record later steps, with a larger --warmup."
+        if not run.has_steps:
+            fix = "Nothing, for a long job. To leave it out, name a repeated function with --step."
     yield from list(_inside_steady_time(run, fix)) or _slow_start(run, fix)
     yield from _uncached(run)
 

@@ -6,7 +6,7 @@ from dltoolkit.common.wording import duration, listing, percent, short_name
 from dltoolkit.diagnosis.account import brief
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source, totals
-from dltoolkit.diagnosis.pace import pace, unseen_work
+from dltoolkit.diagnosis.pace import failed_in_set_up, pace, unseen_work
 from dltoolkit.diagnosis.rules.shared.lateness import COMMUNICATION, lateness, sees_few_ranks
 from dltoolkit.diagnosis.rules.shared.launching import loops_on_host
 from dltoolkit.diagnosis.rules.shared.recurrence import recurs
@@ -44,6 +44,8 @@ def verdict(run: MeasuredRun, breakdown: list[Cost], findings: list[Finding]) ->
         )
     if not breakdown:
         return "The trace has no operators or device work to judge. Its events can be queried."
+    if failed_in_set_up(run):
+        return "It had made no step, so nothing is judged. Mend the error, and record again."
     if (unseen := unseen_work(run)) and unseen.line:
         return (
             f"The trace holds only the job's set-up. The job then spent {duration(unseen.ns)} at "

@@ -12,6 +12,7 @@ from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.steps.finder import Callee, Kind, StepFinder
 from dltoolkit.recording.steps.named import NamedStep
 from dltoolkit.recording.steps.plain import PlainLoops
+from dltoolkit.store.clock import Line
 
 if TYPE_CHECKING:
     from dltoolkit.recording.pytorch.calls import ModelCalls, Updates
@@ -52,6 +53,12 @@ class Hooks:
         if not (followed := self._finder.followed) or followed.callee.kind is not Kind.UPDATE:
             return False
         return followed.callee.is_step or not followed.loop.block
+
+    def later_training(self) -> Line | None:
+        """Where the script may train, if the followed loop does not: that may only make data."""
+        if not (followed := self._finder.followed) or followed.callee.kind is not Kind.CALL:
+            return None
+        return followed.loop.later_training(self._user_files)
 
     def install(self) -> None:
         self._recorder.scout = self.named or self

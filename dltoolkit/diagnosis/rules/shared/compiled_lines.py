@@ -45,6 +45,9 @@ _HINTS = {
     "jax.random.key(seed, impl='rbg') is a cheaper generator on an accelerator.",
     r"^dynamic-slice .*/while/": "Each turn of the loop copies its slice of the inputs. For a few "
     "turns, use a loop in Python over separate arrays. For many independent ones, use jax.vmap.",
+    r"^(copy|transpose) .*/(transpose|dot_general)$": "It copies an array into another order of "
+    "axes. Keep the array in the order that its product needs: the batch's axes first, and the "
+    "summed ones side by side.",
     r"^(copy|concatenate) |jit\(_roll": "It moves the whole array. If that is a history, keep a "
     "buffer of fixed size, write only the new part with .at[i].set, and read the old values before "
     "that. If it is a stencil, slices of a padded array may be faster.",
