@@ -1,7 +1,7 @@
 """What to put under `torch.compile` where tiny operators fill a CPU's step, and what it gains."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from dltoolkit.common.places import Source
@@ -150,10 +150,14 @@ def _fix(
 ) -> tuple[Chain, str]:
     """A function that does nearly all of it is decorated. Otherwise the lines become one."""
     main = max(region.chains, key=lambda chain: under(chain, times).total())
-    called: Counter[str] = Counter()
-    for chain, ns in under(main, times).items():
-        called.update({place[2]: ns for place in chain[len(main) : len(main) + 1]})
-    name, ns = called.most_common(1)[0] if called else ("", 0)
+    called: dict[str, list[Chain]] = defaultdict(list)
+    for chain in under(main, times):
+        if len(chain) > len(main):
+            called[chain[len(main)][2]].append(chain[: len(main) + 1])
+    # Operators are counted, since one stall of the host can outweigh them in a few steps.
+    counts = {name: regions.total(lines, chains, "operators") for name, chains in called.items()}
+    name = max(counts, key=counts.__getitem__, default="")
+    is_whole = counts.get(name, 0) >= WHOLE_SHARE * regions.total(lines, region.chains, "operators")
     unfit = {place[2] for chain in regions.graph_ends(lines) for place in chain}  # In any call.
     first, last = region.chains[0], region.chains[-1]
     where = "this line" if first == last else f"the lines from {brief(first[-1])} to {last[-1][1]}"
@@ -162,6 +166,6 @@ def _fix(
             f"Move {where} into a function that makes {steps} steps at a time, and decorate that "
             f"with @torch.compile. {_OUTSIDE}"
         )
-    if ns >= WHOLE_SHARE * region.ns and name.isidentifier() and name not in {"forward", *unfit}:
+    if is_whole and name.isidentifier() and name not in {"forward", *unfit}:
         return main, f"Decorate {name}, which is called here, with @torch.compile."
     return first, f"Move {where} into a function, and decorate that with @torch.compile."
