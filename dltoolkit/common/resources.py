@@ -55,12 +55,18 @@ def allowed_cores() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
-def granted_memory() -> int | None:
-    """The smallest of the user's choice, the Slurm allocation and the cgroup limits, in bytes."""
+def memory_limits() -> list[int]:
+    """Those of the cgroup and the Slurm allocation, in bytes."""
     limits = [limit for name in ("memory.max", "memory.high") for (limit,) in _cgroup(name)]
     limits += [limit for (limit,) in _cgroup("memory.limit_in_bytes", "memory") if limit < 1 << 60]
     if (megabytes := os.getenv("SLURM_MEM_PER_NODE", "")).isdecimal() and int(megabytes):
         limits.append(int(megabytes) << 20)
+    return limits
+
+
+def granted_memory() -> int | None:
+    """The smallest of those and the user's choice."""
+    limits = memory_limits()
     if chosen := os.getenv(MEMORY_VARIABLE):
         if (size := parse_size(chosen)) < MIN_MEMORY:
             raise DLToolkitError(

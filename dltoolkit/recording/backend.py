@@ -75,6 +75,9 @@ class Backend(Protocol):
     def can_switch(self) -> bool:
         """Whether a profiler may be started or stopped at this point of the program."""
 
+    def mute(self) -> None:
+        """Where it may not be stopped, have it record as little as possible."""
+
     def can_restart(self) -> bool:
         """Whether one may be stopped here, and another started at once."""
 

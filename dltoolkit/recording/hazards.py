@@ -16,6 +16,7 @@ HUGE = (
     "A step has some hundred thousand operators. To spare memory, only one was recorded in detail, "
     "and without its dataflow graph."
 )
+VAST = "A step has about a million operators or more. To spare memory, their lines were not marked."
 NO_SHAPES = "Shapes were left out, as the profiler would then keep all tensors of torch.func alive."
 
 # The first is also that of the older `vmap`.

@@ -74,26 +74,29 @@ class Opening:
     def advance(self, backend: Backend, frame: FrameType) -> None:
         """Begin, or begin again once the program has started a device; end at the cap."""
         if self._ended or not backend.can_switch():
+            self.keep_to_caps()
             return
         if (devices := backend.devices(frame)) and (
             not self.window or (backend, devices) != (self.window.backend, self._devices)
         ):
             if not self.window or self.window.backend.can_restart():
                 self._begin(backend, devices)
-        elif self.end_if_overdue():
             return
-        elif self.window and self._tracer.count > self._last_line:
-            self._reach(f"{MAX_LINES_RUN:,} lines of Python")
-        elif self._graph and not self.graph_is_cut and time.monotonic() > self._next_check:
+        self.keep_to_caps()
+        if self._graph and not self.graph_is_cut and time.monotonic() > self._next_check:
             self._next_check = time.monotonic() + CHECK_SECONDS
             if _size(self._graph) > MAX_GRAPH_BYTES:
                 self.end_graph()
 
-    def end_if_overdue(self) -> bool:
-        """Between two lines of the user's, a library can run for minutes, and slowed by tracing."""
-        if self.window and not self._ended and time.monotonic() > self._deadline:
-            self._reach(f"{self._settings.max_seconds:g} seconds")
-        return self._ended
+    def keep_to_caps(self) -> None:
+        """Also between two lines of the user's, where a library can run for minutes."""
+        if not self.window or self._ended or not (cap := self._cap_reached(self.window)):
+            return
+        if self.window.backend.can_switch():
+            self.cap = cap
+            self.close()
+        else:
+            self.window.backend.mute()
 
     def end_graph(self) -> None:
         if self.window and self.window.is_open and self._graph:
@@ -168,9 +171,12 @@ class Opening:
             self._is_safe = False
             self.end_graph()
 
-    def _reach(self, cap: str) -> None:
-        self.cap = cap
-        self.close()
+    def _cap_reached(self, window: Window) -> str | None:
+        if time.monotonic() > self._deadline:
+            return f"{self._settings.max_seconds:g} seconds"
+        if self._tracer.count > self._last_line:
+            return f"{MAX_LINES_RUN:,} lines of Python"
+        return "its number of operators" if window.backend.marker and window.is_full else None
 
 
 def _size(path: Path) -> int:

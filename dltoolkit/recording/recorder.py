@@ -14,6 +14,7 @@ from dltoolkit.recording.clock.clock import Clock
 from dltoolkit.recording.folder import Folder
 from dltoolkit.recording.lines import OnFrame, suspend
 from dltoolkit.recording.opening import Opening
+from dltoolkit.recording.resident import Growth
 from dltoolkit.recording.saver import Saver
 from dltoolkit.recording.settings import Settings, say
 from dltoolkit.recording.sources import UserFiles
@@ -60,6 +61,8 @@ class Recorder:
         self._wake = 0  # The step at which there is something to do.
         self._loops = self._steps_at_silence = 0
         self._watchdog = Watchdog(STALL_FACTOR * settings.max_seconds, self._on_silence)
+        self._growth = Growth()
+        self._must_halt = ""  # The reason, until the profiler can be stopped.
         self._owner = os.getpid(), threading.get_ident()
         self._undo = contextlib.ExitStack()
         self._finished = False
@@ -190,6 +193,8 @@ class Recorder:
 
     def _advance(self, result: object) -> None:
         self._wake = 1 << 62
+        if self._must_halt:  # A part of this step was muted.
+            self._give_up()
         with self.working(), self.clock.between_steps():
             self._watchdog.end_step()
             if self._running:
@@ -210,19 +215,30 @@ class Recorder:
                 self._halt()
 
     def _on_silence(self, frame: FrameType, is_overdue: bool) -> None:
-        if self.is_busy or not all(backend.can_switch() for backend in self._backends):
+        if self.is_busy:
             return
-        if not self._running:
-            with self.working():
-                self.opening.end_if_overdue()
-        if is_overdue:
-            waited = self._watchdog.limit_seconds
-            say(f"No step has ended for {waited:.3g} seconds, so the profiler is stopped.")
-            with self.working():
-                self._halt()
+        with self.working():
+            self.opening.keep_to_caps()
+            if self._growth.is_too_much(self._stages.is_profiling):
+                self._must_halt = "One step has more operators than the memory has room for"
+            elif is_overdue:
+                self._must_halt = (
+                    f"No step has ended for {self._watchdog.limit_seconds:.3g} seconds"
+                )
+            for backend in self._backends if self._must_halt else ():
+                backend.mute()
+        if not all(backend.can_switch() for backend in self._backends):
+            return
+        if self._must_halt:
+            self._give_up()
         elif self.scout and self.is_open and self._stages.steps == self._steps_at_silence:
             self._tell(self.scout.look, frame)
         self._steps_at_silence = self._stages.steps
+
+    def _give_up(self) -> None:
+        say(f"{self._must_halt}, so the profiler is stopped.")
+        with self.working():
+            self._halt()
 
     def _halt(self) -> None:
         self._is_halted = True
@@ -232,7 +248,7 @@ class Recorder:
             self.opening.close()
 
     def _drop_stages(self) -> None:
-        running, self._running = self._running, None
+        running, self._running, self._must_halt = self._running, None, ""
         self._watchdog.end_step()
         if running:
             running.close()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from dltoolkit.common.errors import DLToolkitError
 from dltoolkit.models.hardware.calibration import calibrate
-from dltoolkit.recording import sources
+from dltoolkit.recording import hazards, sources
 from dltoolkit.recording.account.spelling import functions
 from dltoolkit.recording.backend import Backend
 from dltoolkit.recording.clock.clock import Clock
@@ -194,6 +194,8 @@ class Saver:
                 self._folder.detail(window.backend.suffix), self._folder.path
             )
             sources.quote(self._opening.places(functions_only=False), notes.lines)
+        elif hazards.VAST in notes.warnings:
+            return
         elif self._settings.detail == "full" and notes.framework == "pytorch":
             notes.warnings.append(
                 "The recording ended before its detailed steps, so it has no source lines. "

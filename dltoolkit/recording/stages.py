@@ -30,6 +30,7 @@ NEW_WAIT_SHARE = 0.3  # Of the step: by this the later steps' wait differs from 
 CALM_STEPS, FASTER_RATIO = 16, 1.5
 MAX_RETIMED_STEPS = 64
 HUGE_STEP_BYTES = 50_000_000  # Of the timed trace: 200,000 events, and 1 GB with their shapes.
+VAST_STEP_BYTES = 4 * HUGE_STEP_BYTES  # Too much for even one detailed step.
 CHECKS = 64  # The steps between two looks at the pace are this part of all so far.
 
 
@@ -78,19 +79,20 @@ class Stages:
             self._opening.window = window = None
             _release()
         notes = yield from self._timed(backend, self._settings.steps, on_line)
-        size = (self._folder.path / notes.trace.path).stat().st_size
-        if is_huge := bool(backend.marker) and size > HUGE_STEP_BYTES * self._settings.steps:
+        size = (self._folder.path / notes.trace.path).stat().st_size / len(notes.trace.steps or [0])
+        if is_huge := bool(backend.marker) and size > HUGE_STEP_BYTES:
             _release()
         # They keep the two profilers apart too: PyTorch crashes if a region spans both.
         yield from self._after_saving(backend, self._settings.unprofiled)
-        if self._settings.detail == "full" and backend.marker:
+        if self._settings.detail == "full" and backend.marker and size < VAST_STEP_BYTES:
             yield from self._detailed(backend, notes, on_line, is_huge)
             if is_huge:
                 _release()
             self.is_complete = True
             yield from self._after_saving(backend, 1)
         elif self._settings.detail == "full":
-            yield from self._counted(backend, on_line)
+            notes.warnings += [hazards.VAST] * is_huge
+            yield from self._counted(backend, on_line, 1 if is_huge else DETAILED_STEPS)
         self.is_complete = True
         yield from self._rest(backend, notes, on_line)
 
@@ -230,13 +232,13 @@ class Stages:
                 execution_trace.unlink(missing_ok=True)
             self._saver.write()
 
-    def _counted(self, backend: Backend, on_line: OnFrame | None) -> Stage:
+    def _counted(self, backend: Backend, on_line: OnFrame | None, count: int) -> Stage:
         """Where lines cannot be marked in a trace, they and their calls are only counted."""
         tracer, tree = self._tracer(backend, on_line), self._clock.account.tree
         self._clock.kind = "disturbed"
         try:
             tracer.start()
-            for _ in range(DETAILED_STEPS):
+            for _ in range(count):
                 yield 1
                 tree.steps += 1
             self._clock.wait(backend.synchronize)

@@ -25,6 +25,7 @@ from dltoolkit.recording.patching import Undo, patch
 from dltoolkit.recording.pytorch import devices, inputs, kineto, loaders, private
 from dltoolkit.recording.pytorch.census import TorchCensus
 from dltoolkit.recording.pytorch.modules import ModulePaths, Origins
+from dltoolkit.recording.resident import resident_bytes
 from dltoolkit.recording.settings import Settings, say
 from dltoolkit.recording.sources import UserFiles, holds
 from dltoolkit.recording.stacks import Stack
@@ -32,6 +33,8 @@ from dltoolkit.store.clock import Loader
 
 QUICK_LOOKS = 200  # For a first tensor, at each line. Later ones are some time apart.
 LOOK_SECONDS = 0.05
+MAX_OPENING_NODES = 40_000  # Of autograd's graph. Each brings 5 to 25 events.
+MAX_GROWTH_BYTES = 512 << 20  # Stopping the profiler takes several times what it has gathered.
 
 
 class TorchBackend:
@@ -82,6 +85,10 @@ class TorchBackend:
         # A synchronize would break the capture of a graph, and stopping a profiler does one.
         return not private.in_backward() and not devices.is_capturing()
 
+    def mute(self) -> None:
+        if private.in_backward():  # The engine sets this back after each of its nodes.
+            private.record_this_thread(False)
+
     def can_restart(self) -> bool:
         return not private.in_region(sys._getframe())
 
@@ -99,7 +106,7 @@ class TorchBackend:
             record_shapes=purpose in ("opening", "detail") and self._settings.detail == "full",
             profile_memory=purpose.startswith("detail"),
         )
-        session = _TorchSession(profile, observer, self._folder)
+        session = _TorchSession(profile, observer, self._folder, purpose)
         self._preparing = True
         try:
             with kineto.listening(session.messages), devices.selected(), warnings.catch_warnings():
@@ -187,12 +194,14 @@ class TorchBackend:
 
 
 class _TorchSession:
-    def __init__(self, profile: Any, observer: Any, folder: Folder) -> None:
+    def __init__(self, profile: Any, observer: Any, folder: Folder, purpose: Purpose) -> None:
         profile.dltoolkit = self
         self.messages: list[str] = []
         self._profile = profile
         self._observer = observer
         self._folder = folder
+        self._purpose = purpose
+        self._first_node = self._first_bytes = 0
         self._marker = private.marker()
         self._collection: AbstractContextManager[Any] | None = None
         self._started = self._has_rank = self._used_device = False
@@ -208,6 +217,7 @@ class _TorchSession:
             # PyTorch warns of the first in each thousand frees of an older block. Let it be ours.
             del older
         gc.callbacks.append(self.on_collection)
+        self._first_node, self._first_bytes = private.next_node_number() or 0, resident_bytes()
 
     def on_collection(self, phase: str, _info: object) -> None:
         """The profiler's own record of collections needs stacks, which slow every call."""
@@ -239,8 +249,10 @@ class _TorchSession:
             self._profile.stop_trace()
 
     def is_full(self) -> bool:
-        """Python calls each operator, which bounds their number."""
-        return False
+        """At the start of a program the memory grows with its data, and so tells nothing."""
+        if self._purpose == "opening":
+            return (private.next_node_number() or 0) - self._first_node > MAX_OPENING_NODES
+        return self._purpose == "timed" and resident_bytes() - self._first_bytes > MAX_GROWTH_BYTES
 
     def save(self, path: Path) -> list[str]:
         with kineto.listening(self.messages):

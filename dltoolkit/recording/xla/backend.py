@@ -73,6 +73,9 @@ class JaxBackend:
     def can_switch(self) -> bool:
         return True
 
+    def mute(self) -> None:
+        """It can always be stopped."""
+
     def can_restart(self) -> bool:
         return True
 
