@@ -1,6 +1,7 @@
 """Python's stack: as plain values, and with marks that tell one call of a function from another."""
 
 import ctypes
+import dis
 import inspect
 import itertools
 import os
@@ -106,3 +107,9 @@ def call_end(code: CodeType, offset: int) -> tuple[int, int]:
     positions = itertools.islice(code.co_positions(), offset // 2, None)
     _, line, _, column = next(positions, (None,) * 4)
     return line or 0, column or 0
+
+
+def is_call(code: CodeType, offset: int) -> bool:
+    """A loop, a `with` or an operator calls Python too, and its text may end as a call's does."""
+    names = (dis.opname[number] for number in code.co_code[offset::-2])
+    return "CALL" in next(name for name in names if name != "CACHE")

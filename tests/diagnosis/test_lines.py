@@ -748,9 +748,10 @@ def test_an_object_counts_whole_however_many_lines_lead_to_its_building(torch_ru
     assert (finding.title, finding.saving_ns) == ("Basis is built anew in every step", near(30))
 
 
-def test_a_generator_is_not_told_to_go_under_jit(jax_run):
+@pytest.mark.parametrize("called", ["batches", "tqdm.tqdm.__iter__"])
+def test_a_generator_is_not_told_to_go_under_jit(jax_run, called):
     inner = at(20, "batches")
-    visits = [Visit(at(3), None, 2, [Call("batches", 2)]), Visit(inner, 0, 2)]
+    visits = [Visit(at(3), None, 2, [Call(called, 2)]), Visit(inner, 0, 2)]
     samples = [sample([at(3), inner], "eager", 8, "jax.__getitem__"), sample([at(4)], "jitted", 2)]
     folder = jax_run(100, Account(2, visits, samples=samples), code={20: "yield data[picked]"})
     (finding,) = analyze(folder).findings

@@ -107,6 +107,55 @@ def test_checkpoints_between_the_steps_are_told_once(play):
     assert rules_of(report) == ["between-steps"] and first(report)[1:] == (2, 36)
 
 
+def test_a_figure_with_its_prediction_is_one_finding(play):
+    samples = [seen([MAIN, CALL, INNER], 40, "plot"), seen([MAIN, MODEL], 40)]
+    account = Account(2, [Visit(MAIN, None, 0), Visit(MODEL, 0, 2)], samples=samples)
+    stretches = [
+        {"part": part, "line": INNER, "ns": ms * MS, "recurs": part != "steps"}
+        for part, ms in {"steps": 4000, "other": 2000, "validation": 2000}.items()
+    ]
+    report = play(account, lambda sim, _: sim.cpu_op("aten::mm", 30_000), stretches=stretches)
+    assert first(report) == ("between-steps", 2, 40)
+    assert [finding.title for finding in report.findings] == [
+        "Drawing figures takes much of the job"
+    ]
+
+
+@pytest.mark.parametrize(("subject", "rules"), [("sampler", []), ("trainer", ["between-steps"])])
+def test_a_sampler_is_not_told_to_validate_less(play, subject, rules):
+    account = Account(
+        samples=[seen([MAIN], 80)], settings=[Switch(subject, CALL, "a")], driver=MAIN
+    )
+    stretches = [
+        {"part": part, "line": MAIN, "ns": 4000 * MS, "recurs": part != "steps"}
+        for part in ("steps", "validation")
+    ]
+    report = play(account, lambda sim, _: sim.cpu_op("aten::mm", 30_000), stretches=stretches)
+    assert rules_of(report) == rules
+
+
+@pytest.mark.parametrize(
+    ("code", "line"),
+    [("@partial(jit, static_argnums=(0,))", 2), ("@partial(jit, static_argnums=1)", 3)],
+)
+def test_a_method_that_is_compiled_for_each_object_is_told_at_its_decorator(play, code, line):
+    samples = [
+        Sample([MAIN, MODEL], "compile", "jax.f", "", 20 * MS, "", 10 * MS),
+        Sample([MAIN, MODEL], "jitted", "", "", 40 * MS),
+        Sample([MAIN, INNER], "compile", "jax.f", "", 10 * MS),
+    ]
+    visits = [Visit(MAIN, None, 0), Visit(MODEL, 0, 2, [Call("jitted", 2, "self.step")])]
+    account = Account(2, visits, samples=samples, settings=[Switch("jit step", CALL, "jit")])
+    stretches = [
+        {"part": "steps", "line": MAIN, "ns": 6000 * MS},
+        {"part": "other", "line": INNER, "ns": 1000 * MS, "recurs": True},
+    ]
+    report = play(
+        account, lambda sim, _: sim.cpu_op("aten::mm", 30_000), code, 60, stretches=stretches
+    )
+    assert first(report) == ("recompile", line, 30)
+
+
 def test_figures_between_the_steps_are_told_at_the_call_that_draws(play):
     samples = [seen([MAIN, CALL, INNER], 40, "plot"), seen([MAIN, MODEL], 40)]
     account = Account(2, [Visit(MAIN, None, 0), Visit(MODEL, 0, 2)], samples=samples)

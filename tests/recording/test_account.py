@@ -406,6 +406,16 @@ def test_what_the_recorders_signal_handler_calls_is_no_call_of_the_interrupted_l
     assert len(polls) == 1 and [visit.calls for visit in own] == [[]]
 
 
+def test_a_loop_or_an_operator_is_not_spelt_as_the_call_that_ends_its_text(tmp_path):
+    (script := tmp_path / "job.py").write_text(
+        "from fractions import Fraction\nhalf = Fraction(1, 2)\n"
+        "for x in (half for _ in range(2)):\n    half * abs(2)\n"
+    )
+    own = [visit for visit in traced(script).visits() if visit.line[0] == str(script)]
+    calls = [(visit.line[1], call.spelling) for visit in own for call in visit.calls]
+    assert {(2, "Fraction"), (3, ""), (4, "")} <= set(calls) and "abs" not in dict(calls).values()
+
+
 @pytest.mark.parametrize(
     ("line", "is_sure"),
     [

@@ -42,7 +42,8 @@ def account(tmp_path, timeline, compiling=(), before=1):
     """
     (file := tmp_path / "train.py").write_text(SCRIPT)
     loop = Loop.at(((str(file), 5, "<module>"),))
-    ledger = Ledger(loop, 0, [(((str(file), before, "<module>"),), 700 * MS)], UserFiles())
+    earlier = {(((str(file), before, "<module>"),), before in compiling): 700 * MS}
+    ledger = Ledger(loop, 0, earlier, UserFiles())
     since_ns = 0
     for line, ms in timeline:
         if line:
@@ -73,10 +74,16 @@ def test_what_precedes_the_first_step_recurs_only_if_it_runs_again(tmp_path, epo
     assert account(tmp_path, timeline, before=3)[0] == expected
 
 
+def test_what_was_compiled_before_the_first_step_is_start_up_though_its_line_recurs(tmp_path):
+    steps = [(5, 50), (None, 0)] * 10
+    found = account(tmp_path, [*steps, (3, 100), *steps, (3, 100), *steps], [3], before=3)[0]
+    assert found == {("start-up", 3, False): 800, ("epoch-start", 3, True): 100}
+
+
 @pytest.mark.parametrize(("below", "part"), [("optim/lbfgs.py", "other"), ("a.py", "validation")])
 def test_a_stage_under_an_optimizer_is_no_validation(tmp_path, below, part):
     (file := tmp_path / "train.py").write_text(SCRIPT)
-    ledger = Ledger(Loop.at(((str(file), 5, "<module>"),)), 0, [], UserFiles())
+    ledger = Ledger(Loop.at(((str(file), 5, "<module>"),)), 0, {}, UserFiles())
     stack = (str(file), 10, "<module>"), (f"/site-packages/torch/{below}", 1, "step"), MODEL
     ledger.sample(stack, 300 * MS)
     assert [stretch.part for stretch in ledger.closing(300 * MS)[0]] == [part]
@@ -345,7 +352,7 @@ def test_a_pace_on_a_gpu_is_said_to_include_cupti(tmp_path):
 @pytest.mark.parametrize("kind", ["timed", "disturbed"])
 def test_a_line_that_a_profiler_slows_is_not_work_between_steps(tmp_path, kind):
     (file := tmp_path / "train.py").write_text(SCRIPT)
-    ledger = Ledger(Loop.at(((str(file), 5, "<module>"),)), 0, [], UserFiles())
+    ledger = Ledger(Loop.at(((str(file), 5, "<module>"),)), 0, {}, UserFiles())
     ledger.end_steps("plain", 50 * MS, 10)
     ledger.sample(((str(file), 8, "<module>"),), 200 * MS)
     ledger.end_steps(kind, 200 * MS)

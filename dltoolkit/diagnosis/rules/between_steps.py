@@ -32,10 +32,13 @@ _TITLES = {
     "other": "Work between the steps takes much of the job",
 }
 
+_DRAWING = "Drawing figures takes much of the job"
+_VAGUE = ["other", "validation"]  # What draws has often called the model first.
+
 _PART = """
-SELECT part, sum(ns)::BIGINT AS job_ns, sum(per_step_ns)::BIGINT AS per_step_ns,
+SELECT {name} AS part, sum(ns)::BIGINT AS job_ns, sum(per_step_ns)::BIGINT AS per_step_ns,
     sum(share) AS share, arg_max(COLUMNS('source_(.*)'), ns) AS 'source_\\1'
-FROM job_time WHERE recurs AND part = {part} AND rank IS NOT DISTINCT FROM {rank} GROUP BY part"""
+FROM job_time WHERE recurs AND part IN {parts} AND rank IS NOT DISTINCT FROM {rank}"""
 
 
 class Advice(NamedTuple):
@@ -82,14 +85,18 @@ def between_steps(run: MeasuredRun) -> Iterator[Finding]:
 def _of_parts(
     run: MeasuredRun, lines: Lines | None, rank: Clocked, job: WholeJob
 ) -> Iterator[Finding]:
-    working_ns = job.loop_ns
-    for part, title in _TITLES.items():
-        ns = sum(s.ns for s in job.stretches if s.recurs and s.part == part)
+    working_ns, groups = job.loop_ns, {title: [part] for part, title in _TITLES.items()}
+    vague_ns = sum(s.ns for s in job.stretches if s.recurs and s.part in _VAGUE)
+    if lines and chores.drawing(lines, vague_ns / job.steps / 2):
+        groups = {title: parts for title, parts in groups.items() if parts[0] not in _VAGUE}
+        groups[_DRAWING] = _VAGUE
+    for title, parts in groups.items():
+        ns = sum(s.ns for s in job.stretches if s.recurs and s.part in parts)
         if ns < max(LARGE_SHARE * working_ns, LEAST_NS):
             continue
-        query = _PART.format(part=literal(part), rank=literal(rank.rank))
+        query = _PART.format(name=literal(parts[0]), parts=literal(parts), rank=literal(rank.rank))
         row = run.catalog.rows(query)[0]
-        if lines and _waits_for_steps(lines, row):
+        if lines and (_waits_for_steps(lines, row) or _is_samplers_own(lines, row)):
             continue
         share = row["per_step_ns"] / kept.ns if (kept := pace(run)) else ns / working_ns
         often, gain = _MUCH_RARER if share >= MAIN_SHARE else _RARER
@@ -150,6 +157,12 @@ def _waits_for_steps(lines: Lines, row: Row) -> bool:
     if not (lines.run.is_xla and _FETCHES.search(lines.run.bare_code_at(source_of(row)))):
         return False
     return bool(lines.run.cost(lines.rank, "compute") > lines.step_ns + row["per_step_ns"] / 2)
+
+
+def _is_samplers_own(lines: Lines, row: Row) -> bool:
+    """It starts each chain, and has no validation to leave out."""
+    spent, driver = (row["source_file"], row["source_line"]), lines.facts.driver
+    return bool(driver and spent == driver[:2] and lines.setting("sampler"))
 
 
 def _advice(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice:

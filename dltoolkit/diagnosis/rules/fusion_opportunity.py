@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from dltoolkit.common.wording import listing, short_name, size
 from dltoolkit.db.database import Row
@@ -15,6 +16,7 @@ MIN_LENGTH = 4
 MIN_CALL_NS = 30_000  # Shorter operators are mostly overhead, which `launch-bound` reports.
 LEAST_REMAINS = 0.25  # Of a run of kernels that are known only by their names.
 
+_UNCOMPILABLE = r"^(gpytorch|deepxde)\."  # torch.compile fails on these.
 _ROUNDING = "The results change by rounding."
 
 
@@ -93,11 +95,25 @@ def _in_graph(run: MeasuredRun) -> Iterator[Finding]:
         if is_long and row["per_step_ns"] >= MIN_CALL_NS * row["calls_per_step"]:
             functions.setdefault((row["source_file"], row["source_function"]), []).append(row)
     for rows in functions.values():
-        for finding in movement.report(run, rows, _describe, MIN_SHARE):
+        for finding in movement.report(run, rows, partial(_describe, run), MIN_SHARE):
             if rows[0]["kind"] == "program chain":
                 yield _with_obstacles(run, finding.with_edit("jit"))
-            else:
+            elif not _is_beyond_compiler(run, finding):
                 yield finding.with_edit("compile-function", is_on_cpu=run.basis == "host")
+
+
+def _is_beyond_compiler(run: MeasuredRun, finding: Finding) -> bool:
+    lines, source = account(run), finding.source
+    places = (chain[-1][:2] for chain, _ in lines.calls(_UNCOMPILABLE)) if lines else ()
+    return bool(source and (source.file, source.line) in places)
+
+
+def _holds_steps(run: MeasuredRun, row: Row) -> bool:
+    """Whether the line's function is one that was called before the steps, and not in them."""
+    if not (lines := account(run)):
+        return False
+    own = (c for c in lines.chains if c[-1][:2] == (row["source_file"], row["source_line"]))
+    return any(not lines.runs(chain[:-1]) for chain in own)
 
 
 def _with_obstacles(run: MeasuredRun, finding: Finding) -> Finding:
@@ -111,11 +127,11 @@ def _with_obstacles(run: MeasuredRun, finding: Finding) -> Finding:
     )
 
 
-def _describe(found: movement.Found) -> tuple[str, str, str]:
+def _describe(run: MeasuredRun, found: movement.Found) -> tuple[str, str, str]:
     main = found.main
     compiler = "jax.jit" if main["kind"] == "program chain" else "torch.compile"
     name = main["source_function"]
-    if name and name.isidentifier() and name != "forward":
+    if name and name.isidentifier() and name != "forward" and not _holds_steps(run, main):
         fix = f"Decorate {name} with @{compiler}."
     else:
         fix = f"Put these lines in a function, and decorate it with @{compiler}."

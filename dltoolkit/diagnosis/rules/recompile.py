@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from dltoolkit.db.database import Row
 from dltoolkit.diagnosis.account import Chain, Lines, account, brief, name_of, under
 from dltoolkit.diagnosis.findings import Edit, Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
+from dltoolkit.diagnosis.pace import pace
 from dltoolkit.diagnosis.rules.base import MIN_SHARE, rule, with_remedy
 from dltoolkit.diagnosis.rules.shared import obstacles, unrolled
 from dltoolkit.diagnosis.rules.shared.compiled import compiled
@@ -52,6 +54,11 @@ _MAKE_ONCE = (
     "This makes a new function each time, which is compiled anew. Make it once, before all loops, "
     "and pass it what changes, such as a learning rate, as an argument."
 )
+_NEW_SELF = (
+    "self is static here, so each new object has all its methods compiled again. Make one object "
+    "for the whole job, and pass what differs as arguments: compiled code does not see a changed "
+    "attribute. If there is only one, a shape changes, which you can pad to one size."
+)
 _RESIZED = (
     "An array has another size in each step, and JAX compiles each operation for each size. If it "
     "gathers results, append them to a Python list and stack that once. Otherwise keep its size "
@@ -60,6 +67,7 @@ _RESIZED = (
 
 _Cause = tuple[Place, str, list[Edit]]
 
+_STATIC_SELF = re.compile(r"^@.*static_argnums ?= ?[(\[]?0")
 _MAKER = re.compile(r"(\w+\.)*(jit|pmap|filter_jit)|torch\.compile")
 _COMPILED = r"^jitted$|^equinox\.|^flax\..*[jJ]it|^torch\..*(compile_wrapper|OptimizedModule|_fn$)"
 
@@ -147,6 +155,7 @@ def _now_and_then(lines: Lines) -> Finding | None:
     early_ns, all_ns = sum(s.early_ns for s in own), sum(s.ns for s in own)
     ns = under(chain, lines.sampled(lambda s: s.activity not in ("jitted", "waiting"))).total()
     ns = min(ns, lines.step_ns - lines.profiled_ns + lines.run.cost(lines.rank, "compile"))
+    ns = max(ns, 0) + _between_steps(lines, times) * bool(lines.runs(chain))
     if min(early_ns, all_ns - early_ns) < LEAST_PART * all_ns or ns < SAMPLED_SHARE * lines.step_ns:
         return None
     place, detail = chain[-1], f"Over the job, that adds {duration(ns)} to a step."
@@ -157,12 +166,29 @@ def _now_and_then(lines: Lines) -> Finding | None:
     if maker := _jitted_again(lines, chain):
         place, detail = maker, f"{detail} The call is at {brief(place)}."
         fix = _MAKE_ONCE
+    elif static := _with_static_self(lines, chain):
+        place, detail = static, f"{detail} The call is at {brief(place)}."
+        fix = _NEW_SELF
     elif (graph := compiled(lines.run)) and (loop := unrolled.recurrence(graph)):
         detail += f" The call is at {brief(place)}."
         fix = f"Write this loop as jax.lax.scan, which is compiled once for all its turns. {fix}"
         place = loop.file, loop.line or 0, loop.function or ""
     title = "A call is compiled again every so many steps"
     return lines.finding("bound", title, detail, fix, place, ns)
+
+
+def _between_steps(lines: Lines, compiling: Counter[Chain]) -> int:
+    """What lines that no step runs compile after their first time, as a rule for the same cause."""
+    kept, in_steps = pace(lines.run), {chain[-1] for chain in lines.chains}
+    ns = sum(ns for chain, ns in compiling.items() if chain[-1] not in in_steps)
+    return min(ns, kept.between_ns) if kept else 0
+
+
+def _with_static_self(lines: Lines, chain: Chain) -> Place | None:
+    """The decorator of a method that is compiled for each object."""
+    methods = (call for call in lines.calls_at(chain) if "." in call.spelling)
+    decorators = filter(None, (_made_static(lines, call) for call in methods))
+    return next((at for at in decorators if _STATIC_SELF.search(lines.code(at))), None)
 
 
 def _decorated_in_steps(lines: Lines, function: str | None) -> Place | None:

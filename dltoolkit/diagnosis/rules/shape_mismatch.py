@@ -23,7 +23,7 @@ _ON_PURPOSE = re.compile(r"\bNone\b|unsqueeze|newaxis|expand_dims|outer|vmap|\.m
 _COMPUTES = re.compile(r"[-+*/]")
 _ARITHMETIC = ("subtract", "add", "multiply", "divide")
 _PASSING = ("convert", "select", "broadcast", "copy", "bitcast")
-_OF_ERRORS = (*_ARITHMETIC, "negate", "abs", "sqrt", *_PASSING)
+_OF_ERRORS = (*_ARITHMETIC, "negate", "abs", "sqrt", "and", "or", "xor", "not", *_PASSING)
 
 
 @rule("shape-mismatch", "wasted tensor work")

@@ -15,7 +15,7 @@ from typing import Any
 from dltoolkit.recording.account import spelling
 from dltoolkit.recording.account.arguments import Numbers, obstacle
 from dltoolkit.recording.sources import UserFiles
-from dltoolkit.recording.stacks import HOME, call_end, variables_of
+from dltoolkit.recording.stacks import HOME, call_end, is_call, variables_of
 from dltoolkit.recording.watchdog import Watchdog
 from dltoolkit.store.account import Call, Change, InnerLoop, Obstacle, Place, Visit
 
@@ -85,7 +85,9 @@ class CallTree:
         if not (call := node.calls.get(key)):
             if len(node.calls) >= MAX_CALLS:
                 return
-            call = node.calls[key] = _Call(self._name(frame), call_end(user.f_code, user.f_lasti))
+            at = user.f_code, user.f_lasti
+            end = call_end(*at) if is_call(*at) else (0, 0)
+            call = node.calls[key] = _Call(self._name(frame), end)
             call.is_own = self._user_files[code.co_filename] and not _passes_on(code)
         call.count += 1
         if call.step != self.steps:

@@ -10,7 +10,7 @@ from dltoolkit.recording import sources
 from dltoolkit.recording.account.accountant import Accountant
 from dltoolkit.recording.account.activities import compiles, is_in_xla_compiler
 from dltoolkit.recording.clock.labels import down_to_model, is_loader, users_line
-from dltoolkit.recording.clock.ledger import Kind, Ledger
+from dltoolkit.recording.clock.ledger import Kind, Ledger, Seen
 from dltoolkit.recording.clock.sampler import FAST_SECONDS, PERIOD_SECONDS, Sampler
 from dltoolkit.recording.folder import Folder
 from dltoolkit.recording.sources import UserFiles
@@ -48,10 +48,10 @@ class Clock:
         self._ended_ns: int | None = None
         self._compiling_ns = 0
         self._save_ns = self._began_ns + FIRST_SAVE_NS
-        self._stacks: Counter[Stack | None] = Counter()  # For a loop that is found later.
+        self._stacks: Counter[Seen] = Counter()  # For a loop that is found later.
         self._loaders: dict[tuple[Loader, Stack], None] = {}
         # The first is that of the saved trace. Each has the time of its last step's end.
-        self._ledgers = {Ledger(None, 0, (), user_files): self._began_ns}
+        self._ledgers = {Ledger(None, 0, {}, user_files): self._began_ns}
         self._close_up: list[Sampled] | None = None
         self._step: tuple[int, int] | None = None  # Its number and start, during a close-up.
 
@@ -79,8 +79,8 @@ class Clock:
             self._take_ticks()
             now_ns = time.perf_counter_ns()
             earlier = self._stacks.copy()
-            earlier[None] += now_ns - self._sampled_ns
-            ledger = Ledger(loop, steps, earlier.items(), self._user_files)
+            earlier[None, False] += now_ns - self._sampled_ns
+            ledger = Ledger(loop, steps, earlier, self._user_files)
             for loader, stack in self._loaders:
                 ledger.open_loader(loader, stack)
             self.account = Accountant(self._user_files, loop.path if loop else ())
@@ -101,7 +101,7 @@ class Clock:
     def forget_loop(self) -> str:
         """Like `commit`, for a trace without steps."""
         with self._lock:
-            ledger = Ledger(None, 0, self._stacks.items(), self._user_files)
+            ledger = Ledger(None, 0, self._stacks, self._user_files)
             self._ledgers = {ledger: self._sampled_ns}
             return ledger.token
 
@@ -199,10 +199,14 @@ class Clock:
                         now_ns - max(last_ns, self._sampled_ns),
                         is_compiling,
                     )
-            if seen and len(self._stacks) >= MAX_STACKS and seen not in self._stacks:
+            if (
+                seen
+                and len(self._stacks) >= MAX_STACKS
+                and (seen, is_compiling) not in self._stacks
+            ):
                 line = users_line(seen, self._user_files)
                 seen = seen[: seen.index(line) + 1] if line else ()
-            self._stacks[seen] += now_ns - self._sampled_ns
+            self._stacks[seen, is_compiling] += now_ns - self._sampled_ns
             self._compiling_ns += (now_ns - self._sampled_ns) * is_in_xla_compiler(stack)
             if self.kind in ("timed", "plain") and not (self.is_ours or is_start_up):
                 self.account.sample(stack, now_ns - max(self._sampled_ns, self._resumed_ns))

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal
 
 from dltoolkit.recording.clock.labels import RECORDING, Label, Labeller
@@ -15,7 +15,7 @@ from dltoolkit.store.clock import Line, Loader, Part, Steps, Stretch
 
 # `plain` steps set the pace. A `disturbed` one waits for the recorder, or for another rank's.
 Kind = Literal["warm-up", "timed", "disturbed", "plain"]
-Sample = tuple[Stack | None, int]  # With its length. None stands for the recorder's own work.
+Seen = tuple[Stack | None, bool]  # And whether it compiles. None is the recorder's own work.
 
 MAX_STRETCHES = 200
 MAX_LOADERS = 32
@@ -31,7 +31,7 @@ class Ledger:
     """The account of a job for one choice of its loop. `earlier` is the time before that choice."""
 
     def __init__(
-        self, loop: Loop | None, steps: int, earlier: Iterable[Sample], user_files: UserFiles
+        self, loop: Loop | None, steps: int, earlier: Mapping[Seen, int], user_files: UserFiles
     ) -> None:
         self.token = os.urandom(8).hex()
         self.loop = loop
@@ -52,8 +52,8 @@ class Ledger:
         self._compiled: set[object] = set()
         self._starts_epoch = False
         self._recent: dict[Kind, deque[int]] = defaultdict(lambda: deque(maxlen=RECENT_STEPS))
-        for stack, ns in earlier:
-            self._before_steps(self._label(stack), ns)
+        for (stack, compiles), ns in earlier.items():
+            self._before_steps(self._label(stack), ns, compiles)
 
     def sample(self, stack: Stack | None, ns: int, compiles: bool = False) -> bool:
         """What a statement between the steps compiles in its first run is start-up. True if so."""
@@ -133,14 +133,14 @@ class Ledger:
     def _label(self, stack: Stack | None) -> Label:
         return RECORDING if stack is None else self._labeller.label(self.ways.through_first(stack))
 
-    def _before_steps(self, label: Label, ns: int) -> None:
+    def _before_steps(self, label: Label, ns: int, compiles: bool) -> None:
         if label is RECORDING:
             self.recording_ns += ns
         elif label.in_loop and label.part != "epoch-start":
             self.warm_up.ns += ns
         elif not self.loop:
             self._between[label] += ns
-        elif label.recurs and self._labeller.has_epochs:
+        elif label.recurs and self._labeller.has_epochs and not compiles:
             self._before[label] += ns
         else:
             self._between[Label("start-up", label.line)] += ns

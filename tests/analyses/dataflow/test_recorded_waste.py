@@ -3,6 +3,7 @@
 What depends on times is judged on committed recordings. The rest is recorded here.
 """
 
+import forked
 import numpy as np
 import pytest
 from recorded_runs import recorded_run
@@ -53,6 +54,32 @@ def test_a_formula_is_one_chain():
     # grids are read and one is written. The four Python numbers count for a few bytes.
     ((calls, avoided),) = select(folder, "SELECT calls_per_step, avoided_bytes FROM fusion_chains")
     assert (calls, avoided) == (12, pytest.approx((12 + 20 - 3) * 4 * 1024**2, abs=100))
+
+
+@pytest.mark.parametrize(
+    ("package", "fixes"), [("torch", ["Put these lines in a function"]), ("gpytorch", [])]
+)
+def test_neither_the_loop_of_steps_nor_gpytorch_is_told_to_be_compiled(tmp_path, package, fixes):
+    pytest.importorskip("torch")
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/kernels.py").write_text(
+        f"__name__ = '{package}'\n"
+        "def react(u, v): return u + 0.1 * (0.04 * (1 - u) - u * v * v + (v - u) * (v + u))"
+    )
+    source = """
+        import sys, torch
+        sys.path.append("site-packages")
+        from kernels import react
+        def run(u, v):
+            for _ in range(15):
+                react(u, v)
+                optimizer.step()
+        optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+        run(torch.rand(1024, 1024), torch.rand(1024, 1024))
+        """
+    report = analyze(forked.record(tmp_path, source, detail="full").folder)
+    found = [each.fix for each in report.findings if each.rule == "fusion-opportunity"]
+    assert [fix.partition(",")[0] for fix in found] == fixes
 
 
 def test_jax_outside_jit_is_one_chain():

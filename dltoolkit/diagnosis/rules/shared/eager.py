@@ -157,8 +157,9 @@ def _first(lines: Lines, chain: Chain) -> int:
 def _own(lines: Lines, chain: Chain) -> Chain:
     """Down to the line that calls a library, which may call back into a model of the user's."""
     depth = _first(lines, chain) + 1
-    while depth < len(chain) and any(
-        call.name.rpartition(".")[2] == chain[depth][2] for call in lines.calls_at(chain[:depth])
+    while depth < len(chain) and (
+        any(c.name.rpartition(".")[2] == chain[depth][2] for c in lines.calls_at(chain[:depth]))
+        or _yields(lines, chain[:depth])  # As through a progress bar.
     ):
         depth += 1
     return chain[:depth]
