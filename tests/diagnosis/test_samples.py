@@ -225,6 +225,14 @@ def test_growing_steps_have_a_line_only_if_its_share_rises(play, early_ms, is_to
         assert first(report) == ("growing-work", 2, 123 - 43) and "list" in report.findings[0].fix
 
 
+@pytest.mark.parametrize("jump", [7, 15, 22])
+def test_a_second_stage_with_longer_steps_is_no_growing_work(play, jump):
+    samples = [seen([CALL], 270, early_ms=30), seen([MODEL], 130, early_ms=70)]
+    series = [[n, 1, (40 if n < jump else 120) * MS] for n in range(30)]
+    report = play(Account(samples=samples), pace_ms=120, series=series)
+    assert "growing-work" not in rules_of(report)
+
+
 @pytest.mark.parametrize(
     ("name", "code", "callbacks", "expected"),
     [

@@ -16,6 +16,7 @@ from dltoolkit.diagnosis.rules.shared import host_libraries
 MIN_RATIO = 1.4  # Of the last third of the steps to the first.
 SURE_RATIO = 2  # More than a machine's speed drifts by.
 MIN_PART = 0.5  # Of what the steps have grown by.
+JUMP_PART = 0.75  # Of the same.
 MIN_RISE = 0.05  # Of the line's share of the step. A machine that slows down leaves it as it is.
 MIN_ERRORS = 2.5  # The rise, in standard errors of the sampling.
 SAMPLE_NS = 10_000_000
@@ -49,7 +50,8 @@ def growing_work(run: MeasuredRun) -> Iterator[Finding]:
     hands to the next.
 
     Saving: what the job's steps have grown by since the first ones, as far as it is this line's.
-    A longer job gains more. The last third of the steps must take 1.4 times as long as the first.
+    A longer job gains more. The last third of the steps must take 1.4 times as long as the first,
+    and not through a single jump.
 
     When it is wrong: the work may have to grow, as when a solver needs more iterations or the
     samples are sorted by size. On a GPU, the line that waits for the device can be named in place
@@ -62,7 +64,7 @@ def growing_work(run: MeasuredRun) -> Iterator[Finding]:
         return
     retains = any(_RETAINS.search(lines.code(at[-1])) for at, _ in lines.calls(r"\.backward$"))
     slower = slowdown(job.series, FEW_RANGES) if retains else slowdown(job.series)
-    if not slower or slower[1] < MIN_RATIO * slower[0]:
+    if not slower or slower[1] < MIN_RATIO * slower[0] or _is_one_jump(job.series):
         return
     early, late = Counter[Chain](), Counter[Chain]()
     for sample in lines.facts.samples:
@@ -99,6 +101,14 @@ def growing_work(run: MeasuredRun) -> Iterator[Finding]:
         chain[-1],
         max(min(lines.step_ns - first_ns, now * lines.step_ns), 0),
     )
+
+
+def _is_one_jump(series: list[tuple[int, int, int]]) -> bool:
+    """As when a second stage of the training takes longer sequences."""
+    edges = (len(series) * n // FEW_RANGES for n in range(FEW_RANGES + 1))
+    levels = [statistics.median(ns for *_, ns in series[a:b]) for a, b in itertools.pairwise(edges)]
+    rises = [after - before for before, after in itertools.pairwise(levels)]
+    return max(rises) > JUMP_PART * sum(rises)
 
 
 def _backward_grows(run: MeasuredRun) -> bool:
