@@ -73,13 +73,9 @@ def between_steps(run: MeasuredRun) -> Iterator[Finding]:
     rank = next((each for each in clocked(run) if each.job), None)
     if not (rank and rank.job and rank.job.steps):
         return
-    lines = account(run)
-    parts = list(_of_parts(run, lines, rank, rank.job))
-    told = {(each.source.file, each.source.line) for each in parts if each.source}
-    for finding in _in_some_steps(lines, rank) if lines else ():
-        if not (finding.source and (finding.source.file, finding.source.line) in told):
-            yield finding
-    yield from parts
+    if lines := account(run):
+        yield from _in_some_steps(lines, rank)
+    yield from _of_parts(run, lines, rank, rank.job)
 
 
 def _of_parts(
@@ -166,47 +162,11 @@ def _is_samplers_own(lines: Lines, row: Row) -> bool:
 
 
 def _advice(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice:
-    if call := _NEEDLESS.search(run.bare_code_at(source_of(row))):
-        fix = f"Delete this {call[0]}(). Memory is freed and reused without it."
-        return Advice(fix, "bound", is_one_line=True)
-    feeding = [loader for loader in rank.loaders if loader.feeds_steps]
-    known = _for_library(run, row)
-    lines, spent = account(run), (row["source_file"], row["source_line"])
-    if lines and loading.hands_over(lines, spent):
-        fix = f"{loading.NO_WORKERS} Or run this part {often}, which the saving is for."
-        return Advice(fix, "model", loading.read_at(lines, rank.loaders, spent))
-    if lines and (cheaper := host_libraries.for_method(lines, spent)):
-        return Advice(cheaper, "bound", saving_ns=lines.sampled_at(spent))
-    if host_libraries.grows(run.bare_code_at(source_of(row))):
-        return Advice(host_libraries.JOIN_ONCE, "bound")
-    if not known and row["part"] != "checkpoint" and (header := _itemwise(run, row)):
-        fix = (
-            f"The loop at {brief(header)} takes its items one by one. Work on all of them at once, "
-            f"with one call of the model or operations on whole arrays. Or run it {often}."
-        )
-        return Advice(fix, "model")
-    is_vague = row["part"] in ("validation", "other") and not known
-    if lines and is_vague and (drawn := chores.drawing(lines, row["per_step_ns"] / 2)):
-        return Advice(drawn[1], "bound", drawn[0])
-    if is_vague and "savefig(" in run.bare_code_at(source_of(row)):  # It may not have been sampled.
-        return Advice(chores.DRAW_LESS, "bound")
-    if row["part"] == "validation" and not known:
-        size = max((loader.batch_size or 0 for loader in feeding), default=0)
-        for loader in rank.loaders:
-            if not loader.feeds_steps and 0 < (loader.batch_size or 0) * SMALL_BATCH_RATIO <= size:
-                fix = (
-                    f"Raise this loader's batch_size from {loader.batch_size} to {size} or more, "
-                    "as in training."
-                )
-                return Advice(fix, "bound", loader.made_at, [{"batch_size": size}])
-        lighter = run.advice("under torch.no_grad()", "in one jitted function", "on the device")
-        fix = (
-            f"Validate {often}, or on so much less data. See also that it runs in large batches, "
-            f"{lighter}."
-        )
-        return _less_often(run, row, fix, often)
-    if known:
-        return Advice(known, "bound", is_one_line=True)
+    """By what the part's costliest line does, or else by the kind of part."""
+    if found := _for_line(run, rank, row, often):
+        return found
+    if row["part"] == "validation":
+        return _for_validation(run, rank, row, often)
     if row["part"] == "checkpoint":
         if packing := _COMPRESSES.search(run.bare_code_at(source_of(row))):
             instead = "np.savez" if "savez" in packing[0] else "no compression"
@@ -215,13 +175,58 @@ def _advice(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice:
         return _less_often(run, row, fix, often)
     if row["part"] == "other":
         return _less_often(run, row, f"Run this line {often}, or make it cheaper.", often)
-    for loader in feeding:
-        if loader.workers and not loader.persistent:
+    for loader in rank.loaders:
+        if loader.feeds_steps and loader.workers and not loader.persistent:
             fix = "Give this loader persistent_workers=True, so that its workers start only once."
             return Advice(fix, "bound", loader.made_at, [{"persistent_workers": True}])
     return Advice(
         "Do this once before the loop, or prepare the next epoch during this one.", "bound"
     )
+
+
+def _for_line(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice | None:
+    code = run.bare_code_at(source_of(row))
+    lines, spent = account(run), (row["source_file"], row["source_line"])
+    if call := _NEEDLESS.search(code):
+        fix = f"Delete this {call[0]}(). Memory is freed and reused without it."
+        return Advice(fix, "bound", is_one_line=True)
+    if lines and loading.hands_over(lines, spent):
+        fix = f"{loading.NO_WORKERS} Or run this part {often}, which the saving is for."
+        return Advice(fix, "model", loading.read_at(lines, rank.loaders, spent))
+    if lines and (cheaper := host_libraries.for_method(lines, spent)):
+        return Advice(cheaper, "bound", saving_ns=lines.sampled_at(spent))
+    if host_libraries.grows(code):
+        return Advice(host_libraries.JOIN_ONCE, "bound")
+    if known := _for_library(run, row):
+        return Advice(known, "bound", is_one_line=True)
+    if row["part"] != "checkpoint" and (header := _itemwise(run, row)):
+        fix = (
+            f"The loop at {brief(header)} takes its items one by one. Work on all of them at once, "
+            f"with one call of the model or operations on whole arrays. Or run it {often}."
+        )
+        return Advice(fix, "model")
+    if row["part"] not in _VAGUE:
+        return None
+    if lines and (drawn := chores.drawing(lines, row["per_step_ns"] / 2)):
+        return Advice(drawn[1], "bound", drawn[0])
+    return Advice(chores.DRAW_LESS, "bound") if "savefig(" in code else None  # Without samples.
+
+
+def _for_validation(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice:
+    size = max((each.batch_size or 0 for each in rank.loaders if each.feeds_steps), default=0)
+    for loader in rank.loaders:
+        if not loader.feeds_steps and 0 < (loader.batch_size or 0) * SMALL_BATCH_RATIO <= size:
+            fix = (
+                f"Raise this loader's batch_size from {loader.batch_size} to {size} or more, "
+                "as in training."
+            )
+            return Advice(fix, "bound", loader.made_at, [{"batch_size": size}])
+    lighter = run.advice("under torch.no_grad()", "in one jitted function", "on the device")
+    fix = (
+        f"Validate {often}, or on so much less data. See also that it runs in large batches, "
+        f"{lighter}."
+    )
+    return _less_often(run, row, fix, often)
 
 
 def _itemwise(run: MeasuredRun, row: Row) -> Line | None:

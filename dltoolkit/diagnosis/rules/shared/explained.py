@@ -48,6 +48,10 @@ def _explains(cause: Finding, other: Finding) -> bool:
         return is_whole and other.rule in ("recompile", "slow-python", "fusion-opportunity")
     if (cause.rule, other.rule) == ("recompile", "warm-up"):  # Then it is not paid only once.
         return "pace_ns" in cause.evidence
+    if cause.rule == other.rule == "between-steps":  # The clock is surer than the samples.
+        return "job_ns" in cause.evidence.keys() - other.evidence.keys() and _same_line(
+            cause, other
+        )
     if (cause.rule, other.rule) == ("between-steps", "slow-python"):
         # What runs in every second step is in the profiled ones too.
         spent = cause.evidence["source_file"], cause.evidence["source_line"]
