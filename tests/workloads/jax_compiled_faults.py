@@ -385,7 +385,13 @@ def gated_terms(branch, trunk):
     return jnp.tanh(branch[:, None] * trunk).sum(-1)
 
 
+@jax.jit
+def reordered(field):
+    return jnp.einsum("abc->cab", field)  # costly-line: another order of axes
+
+
 def step(k, kept):
+    reordered(ones(24, 40, 56))
     on_grid(ones(203, 1), ones(203), ones(203, 203))
     combined(ones(40, 48), ones(56, 48)), gated_terms(ones(16, 12), ones(20, 12))
     fitted(ones(8, 1), ones(200, 8), ones(200))

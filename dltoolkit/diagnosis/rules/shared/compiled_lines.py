@@ -45,9 +45,6 @@ _HINTS = {
     "jax.random.key(seed, impl='rbg') is a cheaper generator on an accelerator.",
     r"^dynamic-slice .*/while/": "Each turn of the loop copies its slice of the inputs. For a few "
     "turns, use a loop in Python over separate arrays. For many independent ones, use jax.vmap.",
-    r"^(copy|transpose) .*/(transpose|dot_general)$": "It copies an array into another order of "
-    "axes. Keep the array in the order that its product needs: the batch's axes first, and the "
-    "summed ones side by side.",
     r"^(copy|concatenate) |jit\(_roll": "It moves the whole array. If that is a history, keep a "
     "buffer of fixed size, write only the new part with .at[i].set, and read the old values before "
     "that. If it is a stencil, slices of a padded array may be faster.",
@@ -67,6 +64,10 @@ _CUMULATIVE = (
 _SHIFTED = (
     "fftshift copies the whole spectrum. Leave that in the FFT's own order, and put the "
     "filter or the target that goes with it through ifftshift once, before the loop."
+)
+_REORDERED = (
+    "It copies an array into another order of axes. Keep it in that order from the start. For a "
+    "product, that is with the batch's axes first and the summed ones side by side."
 )
 _EXPANDED = (
     "It builds an array of {} on the way to a far smaller result. Write a sum of products as a "
@@ -170,6 +171,8 @@ def _hint(graph: Compiled, kernels: list[Instruction]) -> str | None:
         return _CUMULATIVE
     if any(_shows("^fft ", k) for k in kernels) and is_most(partial(_shows, r"jit\(_roll")):
         return _SHIFTED
+    if is_most(lambda kernel: {part.name for part in kernel.parts} == {"transpose", "copy"}):
+        return _REORDERED
     for pattern, hint in _HINTS.items():
         if is_most(partial(_shows, pattern)):
             return hint
