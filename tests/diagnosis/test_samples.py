@@ -107,6 +107,22 @@ def test_checkpoints_between_the_steps_are_told_once(play):
     assert rules_of(report) == ["between-steps"] and first(report)[1:] == (2, 36)
 
 
+@pytest.mark.parametrize(
+    ("each_ms", "prepares", "lines"), [(4500, True, [9]), (3500, True, []), (4500, False, [])]
+)
+def test_a_function_that_prepares_for_far_longer_than_the_steps_take(
+    play, each_ms, prepares, lines
+):
+    stretches = [{"part": "steps", "line": MAIN, "ns": 4000 * MS}]
+    stretches += [
+        {"part": "start-up", "line": (FILE, n, "show"), "ns": each_ms * MS, "prepares": prepares}
+        for n in (9, 10)
+    ]
+    found = [f for f in play(Account(), stretches=stretches).findings if f.rule == "warm-up"]
+    assert [(f.source.line, f.saving_ns) for f in found] == [(n, None) for n in lines]
+    assert all("takes 9 s before" in f.detail for f in found)
+
+
 def test_a_figure_with_its_prediction_is_one_finding(play):
     samples = [seen([MAIN, CALL, INNER], 40, "plot"), seen([MAIN, MODEL], 40)]
     account = Account(2, [Visit(MAIN, None, 0), Visit(MODEL, 0, 2)], samples=samples)
@@ -154,6 +170,7 @@ def test_a_method_that_is_compiled_for_each_object_is_told_at_its_decorator(play
         account, lambda sim, _: sim.cpu_op("aten::mm", 30_000), code, 60, stretches=stretches
     )
     assert first(report) == ("recompile", line, 30)
+    assert report.verdict.startswith("After its start-up, the job spends 43% compiling again")
 
 
 def test_figures_between_the_steps_are_told_at_the_call_that_draws(play):

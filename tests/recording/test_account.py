@@ -438,6 +438,7 @@ def test_a_line_that_may_not_compile_is_no_sign_of_compiling(tmp_path, line, is_
         ("pass\ntotal = sum(net(v).item() for v in data)", True),
         ("V = torch.rand(9, 4)\nfor v, y in zip(V, Y): total += net(v)", True),
         ("V = torch.rand(9, 4).split(3)\nfor v, y in zip(V, Y): total += net(v)", False),
+        ("V = rng.normal(size=9)\nfor v in V: all_of([net(v) for net in nets])", True),
         ("for x, y in data:\n    total += loss(net(x), y).item()", False),
         ("for x in loader:\n    total += net(x.unsqueeze(0))", False),
         ("for i in range(0, n, 64):\n    total += net(data[i:i + 64][None])", False),

@@ -86,7 +86,25 @@ def test_a_stage_under_an_optimizer_is_no_validation(tmp_path, below, part):
     ledger = Ledger(Loop.at(((str(file), 5, "<module>"),)), 0, {}, UserFiles())
     stack = (str(file), 10, "<module>"), (f"/site-packages/torch/{below}", 1, "step"), MODEL
     ledger.sample(stack, 300 * MS)
-    assert [stretch.part for stretch in ledger.closing(300 * MS)[0]] == [part]
+    (stretch,) = ledger.closing(300 * MS)[0]
+    assert (stretch.part, stretch.recurs) == (part, part == "validation")
+
+
+@pytest.mark.parametrize(
+    ("line", "below", "compiles", "prepares"),
+    [
+        (2, "/site-packages/torch/functional.py", False, True),
+        (2, "/site-packages/jax/_src/compiler.py", True, False),
+        (2, "<frozen importlib._bootstrap>", False, False),
+        (3, "/site-packages/torch/cuda/__init__.py", False, False),
+        (3, "/site-packages/scipy/integrate.py", False, True),
+    ],
+)
+def test_set_up_computes_in_a_loop_or_in_numpy(tmp_path, line, below, compiles, prepares):
+    (file := tmp_path / "job.py").write_text("for x in xs:\n    f(x)\ng()\nfor x in xs:\n    h(x)")
+    earlier = {(((str(file), line, "<module>"), (below, 1, "f")), compiles): 700 * MS}
+    ledger = Ledger(Loop.at(((str(file), 5, "<module>"),)), 0, earlier, UserFiles())
+    assert [(s.part, s.prepares) for s in ledger.closing(0)[0] if s.ns] == [("start-up", prepares)]
 
 
 def test_each_part_gets_its_time_and_its_line(tmp_path):

@@ -1,7 +1,9 @@
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from dltoolkit.analyses.replay.changes import Without
+from dltoolkit.common.places import Source
 from dltoolkit.common.wording import count, duration, percent, short_name
 from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.findings import Finding
@@ -10,9 +12,11 @@ from dltoolkit.diagnosis.pace import finished_job
 from dltoolkit.diagnosis.rules.base import rule, with_remedy
 from dltoolkit.diagnosis.rules.shared import start_up
 from dltoolkit.diagnosis.rules.shared.compiling import compiles_recur
+from dltoolkit.store.clock import Stretch
 
 MIN_ONCE_NS = 100_000_000  # Starting the profiler costs a first step tens of milliseconds.
 MIN_COMPILING_NS, MIN_COMPILING_SHARE = 3_000_000_000, 0.25  # Of the whole job.
+MIN_SET_UP_NS, SET_UP_RATIO = 2_000_000_000, 2  # To the time in the loop.
 
 _SLOW_START = """
 SELECT w.rank, count(*) AS slow_steps, sum(dur_ns - median_ns)::BIGINT AS once_ns, median_ns
@@ -28,6 +32,10 @@ _JOB = """
 SELECT rank, (metadata ->> '$.recording.job.compiling_ns')::BIGINT AS compiling_ns,
     compiling_ns AS once_ns
 FROM traces WHERE once_ns = {}""".strip()
+
+_SET_UP = """
+SELECT sum(ns)::BIGINT AS once_ns FROM job_time
+WHERE part = 'start-up' AND source_file = {} AND source_line = {} GROUP BY rank ORDER BY rank"""
 
 _WHAT = {
     "compile": "code is compiled",
@@ -45,7 +53,8 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
     and the memory pool grows. None of that says how fast the run is afterwards.
 
     Fix: run a few steps before recording. If XLA's compiler takes a quarter of a recorded job, and
-    at least three seconds, keep its results between jobs in JAX's cache.
+    at least three seconds, keep its results between jobs in JAX's cache. If a function of yours
+    computes for two seconds before the steps, and twice as long as they take, save its result.
 
     Saving: slow leading steps are left out of every other figure, so they have no saving per step,
     and the evidence gives their cost as `once_ns`. Where the cost lies inside the judged time, as
@@ -68,6 +77,31 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
             fix = "Nothing, for a long job. To leave it out, name a repeated function with --step."
     yield from list(_inside_steady_time(run, fix)) or _slow_start(run, fix)
     yield from _uncached(run)
+    yield from _long_set_up(run)
+
+
+def _long_set_up(run: MeasuredRun) -> Iterator[Finding]:
+    if not ((job := finished_job(run)) and job.steps):
+        return
+    functions: dict[object, list[Stretch]] = defaultdict(list)
+    for each in job.stretches:
+        if each.prepares and (at := each.line):
+            functions[at[::2] if at[2].isidentifier() else at].append(each)
+    own = max(functions.values(), key=lambda found: sum(s.ns for s in found), default=[])
+    ns, line = sum(s.ns for s in own), own[0].line if own else None
+    if line and ns >= max(MIN_SET_UP_NS, SET_UP_RATIO * job.loop_ns):
+        query = _SET_UP.format(literal(line[0]), line[1])
+        whole = run.advice("on whole tensors", "under jax.jit and jax.vmap", "on whole arrays")
+        yield Finding(
+            title="Setting up takes longer than the steps",
+            detail=f"The work here takes {duration(ns)} before the first step, and all the steps "
+            f"take {duration(job.loop_ns)}. Recording can make such Python a few times slower.",
+            fix="If every job gets the same result, save that once, as with np.save, and load it. "
+            f"If it takes samples one by one, work on all at once, {whole}.",
+            source=Source(*line, exact=True),
+            evidence=run.catalog.rows(query)[0],
+            query=query,
+        )
 
 
 def _uncached(run: MeasuredRun) -> Iterator[Finding]:

@@ -50,6 +50,9 @@ def opening(run: MeasuredRun, findings: list[Finding]) -> str:
     if (failure := next(filter(None, failures), None)) and not memory.failure(findings):
         return f"The script failed with {failure}, so this is only what ran before that. "
     first, kept = next(iter(findings), None), pace(run)
+    if kept and first and first.rule == "recompile" and "pace_ns" in first.evidence:
+        share = percent((first.saving_ns or 0) / kept.ns)
+        return f"After its start-up, the job spends {share} compiling again, now and then. "
     if not (kept and first and "job_ns" in first.evidence and first.rule == "between-steps"):
         return ""
     what = _PARTS[first.evidence["part"]]

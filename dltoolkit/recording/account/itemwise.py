@@ -11,7 +11,7 @@ from dltoolkit.store.account import Switch
 
 _Loop = ast.For | ast.ListComp | ast.GeneratorExp
 
-_ARRAY = re.compile(r"(torch|j?np)\.(?!utils|nn|arange|linspace|logspace)")
+_ARRAY = re.compile(r"(torch|j?np|rng|jax\.random)\.(?!utils|nn|arange|linspace|logspace|split)")
 _BATCH_OF_ONE = re.compile(r"unsqueeze\(0\)|\[None\]|\[(\w+):\1 \+ 1\]")
 _READ = re.compile(r"\.item\(\)|\bfloat\(")
 _BATCHES = re.compile(r"(?i)load|batch|split|chunk|_dl\b|\bdl\b|iter|range\(.*,.*,")
@@ -29,7 +29,9 @@ def of_lines(places: Iterable[sources.Place], in_steps: set[sources.Place]) -> I
             and spelling.function_at(file, node.lineno) == function
             and in_steps.isdisjoint((file, n) for n in range(node.lineno, node.end_lineno or 0))
         ]
-        if loops and (_takes_items(loops) or _takes_rows(file, loops[-1])):
+        # A comprehension inside may only go through the members of an ensemble.
+        inner = [loop for loop in loops if isinstance(loop, ast.For)][-1:] + loops[-1:]
+        if loops and (_takes_items(loops) or any(_takes_rows(file, loop) for loop in inner)):
             yield Switch(f"items {file}:{line}", (file, loops[0].lineno, function), "")
 
 

@@ -6,7 +6,7 @@ import os
 import re
 from typing import NamedTuple
 
-from dltoolkit.recording.account.activities import LOADER_FILE, SAVING, VALIDATION_FILE
+from dltoolkit.recording.account.activities import LOADER_FILE, SAVING, VALIDATION_FILE, describe
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.stacks import HOME, Stack
 from dltoolkit.recording.syntax import VALIDATION, Loop, blocks_around, code_at, loops_around
@@ -34,6 +34,7 @@ class Label(NamedTuple):
     loads: bool = False  # It fetches the loop's next item.
     statement: tuple[str, int] | None = None  # The one that leaves the way to the step.
     trains: bool = False  # It is inside an optimizer's step.
+    prepares: bool = False  # See `Stretch`.
 
 
 RECORDING = Label("other", None)  # The recorder's own work.
@@ -59,8 +60,7 @@ class Labeller:
         above = stack[:model]
         line = users_line(above, self._user_files)
         if not self._loop:
-            imports = any(file.startswith("<frozen importlib") for file, _, _ in stack)
-            return Label("start-up" if imports else "other", line)
+            return Label("start-up" if _imports(stack) else "other", line)
 
         path, block = self._loop.path, self._loop.block
         shared = (n for n, (ours, its) in enumerate(zip(path, stack, strict=False)) if ours != its)
@@ -125,6 +125,17 @@ class Labeller:
             else file.endswith(LOADER_FILE) and function in _LOADER_RESTARTS
             for file, number, function in lines
         )
+
+
+def prepares(stack: Stack, user_files: UserFiles) -> bool:
+    """Whether set-up computes there. It does not where it imports, or starts a device."""
+    lines, activity, *_ = describe(stack, user_files)
+    is_looping = any(loops_around(file, number) for file, number, _ in lines)
+    return not _imports(stack) and (is_looping or activity == "numpy")
+
+
+def _imports(stack: Stack) -> bool:
+    return any(file.startswith("<frozen importlib") for file, _, _ in stack)
 
 
 def down_to_model(stack: Stack) -> Stack:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from typing import Literal
 
-from dltoolkit.recording.clock.labels import RECORDING, Label, Labeller
+from dltoolkit.recording.clock.labels import RECORDING, Label, Labeller, prepares
 from dltoolkit.recording.clock.series import Series
 from dltoolkit.recording.clock.ways import Ways
 from dltoolkit.recording.sources import UserFiles
@@ -53,7 +53,8 @@ class Ledger:
         self._starts_epoch = False
         self._recent: dict[Kind, deque[int]] = defaultdict(lambda: deque(maxlen=RECENT_STEPS))
         for (stack, compiles), ns in earlier.items():
-            self._before_steps(self._label(stack), ns, compiles)
+            computes = bool(loop and stack and not compiles and prepares(stack, user_files))
+            self._before_steps(self._label(stack), ns, compiles, computes)
 
     def sample(self, stack: Stack | None, ns: int, compiles: bool = False) -> bool:
         """What a statement between the steps compiles in its first run is start-up. True if so."""
@@ -133,7 +134,7 @@ class Ledger:
     def _label(self, stack: Stack | None) -> Label:
         return RECORDING if stack is None else self._labeller.label(self.ways.through_first(stack))
 
-    def _before_steps(self, label: Label, ns: int, compiles: bool) -> None:
+    def _before_steps(self, label: Label, ns: int, compiles: bool, computes: bool) -> None:
         if label is RECORDING:
             self.recording_ns += ns
         elif label.in_loop and label.part != "epoch-start":
@@ -143,7 +144,7 @@ class Ledger:
         elif label.recurs and self._labeller.has_epochs and not compiles:
             self._before[label] += ns
         else:
-            self._between[Label("start-up", label.line)] += ns
+            self._between[Label("start-up", label.line, prepares=computes)] += ns
 
     def _pauses(
         self, kind: Kind, sampled: Mapping[Label, int], ns: int, is_cut: bool = False
@@ -190,12 +191,13 @@ def _scaled(times: Mapping[Label, int], total_ns: int) -> dict[Label, int]:
 def _stretches(between: Counter[Label]) -> list[Stretch]:
     # A statement that calls the model is validation also while it loads, or adds up errors.
     validating = {label.statement for label in between if label.part == "validation"}
-    # One that also updates it is another stage of the training.
+    # One that also updates it is another stage of the training, and no cost of these steps.
     training = {label.statement for label in between if label.trains and not label.in_loop}
-    sums: Counter[tuple[Part, Line | None, bool]] = Counter()
+    sums: Counter[tuple[Part, Line | None, bool, bool]] = Counter()
     for place, (label, ns) in enumerate(between.most_common()):
         is_vague = label.part == "other" or (label.part == "epoch-start" and not label.in_loop)
         part = "validation" if is_vague and label.statement in validating else label.part
-        part = "other" if part == "validation" and label.statement in training else part
-        sums[part, label.line if place < MAX_STRETCHES else None, label.recurs] += ns
-    return [Stretch(part, line, ns, recurs) for (part, line, recurs), ns in sums.most_common()]
+        is_stage = part in ("validation", "other") and label.statement in training
+        part, recurs = ("other", False) if is_stage else (part, label.recurs)
+        sums[part, label.line if place < MAX_STRETCHES else None, recurs, label.prepares] += ns
+    return [Stretch(*key[:2], ns, *key[2:]) for key, ns in sums.most_common()]
