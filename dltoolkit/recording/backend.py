@@ -94,8 +94,8 @@ class Backend(Protocol):
     def end_step(self, result: object) -> None:
         """Wait for the step's work, if its marker would otherwise not hold it."""
 
-    def is_behind(self) -> bool:
-        """Whether the device is known to be still at the last step. Any thread may ask."""
+    def is_behind(self) -> bool | None:
+        """Whether the device is still at the last step, if that is known. Any thread may ask."""
 
     def synchronize(self) -> None: ...
 

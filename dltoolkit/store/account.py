@@ -131,3 +131,5 @@ class Account(msgspec.Struct):
     results: list[Result] = []
     threads: Threads | None = None
     on_host: list[OnHost] = []
+    # Of the steps: the host was outside any jitted call, and JAX had no step left to work on.
+    idle_share: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None

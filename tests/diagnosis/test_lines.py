@@ -630,6 +630,37 @@ def test_a_costly_line_has_the_hint_for_any_of_its_operators(torch_run, operator
     assert words in finding.fix
 
 
+@pytest.mark.parametrize(
+    ("operator", "code", "words"),
+    [
+        ("aten::pow", "y = x**2", "less often"),
+        ("aten::pow", "y = x**2 + x**1.5", "rsqrt"),
+        ("aten::exp", "y = torch.exp(-d)", "underflows"),
+        ("aten::stack", "y = torch.stack(terms, dim=-1)", "along the first"),
+        ("aten::stack", "y = torch.stack(terms)", "piece by piece"),
+    ],
+)
+def test_a_costly_lines_hint_fits_its_text(torch_run, operator, code, words):
+    def program(sim):
+        with on_line(sim, 2):
+            sim.cpu_op(operator, 30_000)
+
+    assert words in analyze(torch_run(program, code={2: code})).findings[0].fix
+
+
+@pytest.mark.parametrize(("idle_share", "savings"), [(0.5, [MS]), (0.05, [])])
+def test_eager_code_beside_inflated_kernels_gains_only_the_idle_time(
+    jax_run, monkeypatch, idle_share, savings
+):
+    monkeypatch.setattr("dltoolkit.diagnosis.account.unprofiled_ns", lambda _: 2 * MS)
+    samples = [sample([at(3)], "eager", 8, "optax.update"), sample([at(4)], "jitted", 2)]
+    # Each kernel also hides the call of the next program.
+    folder = jax_run(20, Account(samples=samples, idle_share=idle_share), us=499)
+    found = [f for f in analyze(folder).findings if "outside jit" in f.title]
+    assert [f.saving_ns for f in found] == savings
+    assert all("launches 20 programs" in f.detail for f in found)
+
+
 def test_the_joining_of_a_comprehensions_results_goes_with_it(jax_run):
     inner = at(3, "<listcomp>")
     visits = [Visit(at(3), None, 2), Visit(inner, 0, 400, [Call("jitted", 400, "advance")])]

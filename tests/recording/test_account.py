@@ -406,6 +406,18 @@ def test_what_the_recorders_signal_handler_calls_is_no_call_of_the_interrupted_l
     assert len(polls) == 1 and [visit.calls for visit in own] == [[]]
 
 
+@pytest.mark.parametrize(
+    ("behind", "share"), [([False, True, True, True], 0.25), ([False, None, None, None], None)]
+)
+def test_the_idle_share_is_of_whole_steps_and_only_if_mostly_known(behind, share):
+    accountant = Accountant(UserFiles())
+    for is_behind in behind:
+        accountant.sample((("/app/train.py", 1, "main"),), 10, is_behind)
+    accountant.end_step()
+    accountant.sample((("/app/train.py", 2, "main"),), 500, False)
+    assert accountant.close({}).idle_share == share
+
+
 def test_a_loop_or_an_operator_is_not_spelt_as_the_call_that_ends_its_text(tmp_path):
     (script := tmp_path / "job.py").write_text(
         "from fractions import Fraction\nhalf = Fraction(1, 2)\n"

@@ -179,9 +179,14 @@ def _advice(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice:
         if loader.feeds_steps and loader.workers and not loader.persistent:
             fix = "Give this loader persistent_workers=True, so that its workers start only once."
             return Advice(fix, "bound", loader.made_at, [{"persistent_workers": True}])
-    return Advice(
-        "Do this once before the loop, or prepare the next epoch during this one.", "bound"
+    fix = (
+        "If this gives the same in every epoch, do it once before the loop. Otherwise do it for "
+        "many samples at once, or prepare the next epoch during this one."
     )
+    lines, spent = account(run), (row["source_file"], row["source_line"])
+    way = chores.way_to(lines, spent) if lines else ()
+    call = chores.call_above(lines, way, spent, row["per_step_ns"]) if lines else None
+    return Advice(fix, "bound", call)
 
 
 def _for_line(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice | None:

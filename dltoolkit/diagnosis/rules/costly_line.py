@@ -30,6 +30,8 @@ _HINTS = {
     "and multiply once.",
     "power|::pow": "Write a whole exponent as an integer (x**3, not x**3.0), and a half with "
     "sqrt or rsqrt (x**-1.5 is rsqrt(x)**3).",
+    "::exp$": "If most of its results are zero, as for padding or far pairs, compute only the "
+    "others. A CPU is slowest on the arguments whose result underflows.",
     "sine|tan$": "Compute it on the smallest array that holds all its values, and only once.",
     "sort|quantile": "If only a few of the values are needed, use topk or kthvalue.",
     "::arg(max|min)$": "On a CPU it is slow along any axis but the last. x.max(dim).indices gives "
@@ -49,6 +51,13 @@ _STRIDED = (
     "one by one. For small ones, multiply by broadcasting and sum over the shared axis. Or keep "
     "the batch's axes first in memory, also in the weights."
 )
+_INTERLEAVED = (
+    "Stacking along the last axis writes one element at a time. Stack along the first, and change "
+    "what reads it: stack(terms, -1) @ c is torch.tensordot(c, torch.stack(terms), 1)."
+)
+_LAST_AXIS = re.compile(r"stack\(.*, ?(dim ?= ?|axis ?= ?)?-1 ?\)")
+_WHOLE_POWER, _OTHER_POWER = re.compile(r"\*\*"), re.compile(r"\*\*(?! ?\d(?![\d.]))|pow\(")
+_OWN_ACTIVATION = re.compile(r"return (torch|F)\.(sin|tanh|sigmoid|gelu|silu)\((.*\* ?)?\w+\)$")
 _GENERAL = "Run it less often, on smaller tensors, or find a form that does less work."
 _ACTIVATION = re.compile(
     r"(?i)(aten::)?(tanh|sigmoid|(leaky_?)?relu|[gsc]?elu|silu|mish|softplus)(_|Backward\d)?"
@@ -129,7 +138,7 @@ def costly_line(run: MeasuredRun) -> Iterator[Finding]:
         is_unusual = is_sparse or _is_thin(run, source)
         main = [op for op in times if is_unusual or not _is_tuned(run, op)][:MAIN_OPERATORS]
         enough_ns = max(least_ns, MAIN_SHARE * sum(times.values()))
-        if main and _are_activations(main, list(times)):
+        if main and (_are_activations(main, list(times)) or _is_own_activation(run, source)):
             continue
         if main and sum(times[op] for op in main) >= enough_ns:
             yield from _of_line(run, source, [op for op in main if times[op] * 5 >= times[main[0]]])
@@ -138,6 +147,10 @@ def costly_line(run: MeasuredRun) -> Iterator[Finding]:
 def _are_activations(main: list[str], operators: list[str]) -> bool:
     """Those between the layers of a network that the line calls, which needs them."""
     return any(map(calls_contraction, operators)) and all(map(_ACTIVATION.fullmatch, main))
+
+
+def _is_own_activation(run: MeasuredRun, source: Source) -> bool:
+    return source.function == "forward" and bool(_OWN_ACTIVATION.search(run.bare_code_at(source)))
 
 
 def _is_tuned(run: MeasuredRun, operator: str) -> bool:
@@ -180,12 +193,13 @@ def _of_line(run: MeasuredRun, source: Source, operators: list[str]) -> Iterator
             names.append(f"{modelled.describe(calls)} ({often})")
         else:
             names.append(short_name(operator))
+    code = run.bare_code_at(source)
     pace = f" It runs at {percent(share)} of the machine's limit." if share else ""
     yield Finding(
         title="One line takes much of the time",
         detail=f"It takes {duration(cost['per_step_ns'])} {run.a_step}, most of it in "
         f"{listing(names)}.{pace}",
-        fix=_STRIDED if run.catalog.scalar(_LOOPS.format(line)) else _fix(*operators),
+        fix=_STRIDED if run.catalog.scalar(_LOOPS.format(line)) else _fix(operators, code),
         source=source,
         evidence=cost,
         query=_COST.format(line),
@@ -201,13 +215,17 @@ def _in_fusions(run: MeasuredRun, least_ns: float) -> Iterator[Finding]:
                 detail=f"The kernels that compute {_SLOW_FUNCTIONS[row['name']]} for this line "
                 f"take {duration(row['per_step_ns'])} {run.a_step}. For each element, that "
                 "function costs as much as dozens of multiplications.",
-                fix=_fix(row["name"]),
+                fix=_fix([row["name"]]),
                 source=source_of(row),
                 evidence=row,
                 query=query,
             )
 
 
-def _fix(*operators: str) -> str:
+def _fix(operators: list[str], code: str = "") -> str:
+    if operators[0] == "aten::stack" and _LAST_AXIS.search(code):
+        return _INTERLEAVED
+    if _WHOLE_POWER.search(code) and not _OTHER_POWER.search(code):
+        operators = [op for op in operators if op != "aten::pow"]
     hints = (hint for op in operators for pattern, hint in _HINTS.items() if re.search(pattern, op))
     return next(hints, _GENERAL)

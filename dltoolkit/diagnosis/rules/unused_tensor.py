@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from dltoolkit.diagnosis.rules.shared.memory import needs_allocations
 LIBRARY_SHARE = 0.10  # Less is not worth a search for an option.
 
 _COVARIANCE = "gpytorch.exact_predictive_covar"
+# A trace cannot tell the `.data` of such a tensor from one of Python's numbers.
+_NUMBER, _DATA = re.compile(r"(float64|int64|bool|complex128)\[\]"), re.compile(r"\.data\b")
 _LIBRARY = r"^(?!torch\.)[a-z]\w*\.(?!<locals>)|^torch\.Module\."
 _EXPORTS = r"""
 SELECT count(*) FROM events WHERE kind = 'python'
@@ -41,6 +44,10 @@ def unused_tensor(run: MeasuredRun) -> Iterator[Finding]:
     """
     movement.needs_graph(run)
     rows, parts = (movement.sites(run, kind) for kind in ("unused", "unused part"))
+    if (lines := account(run)) and any(_DATA.search(lines.code(at[-1])) for at in lines.chains):
+        rows, parts = (
+            [r for r in each if not _NUMBER.match(r["subject"])] for each in (rows, parts)
+        )
     if rows or parts:
         if not run.recordings and run.catalog.scalar(_EXPORTS):
             raise MissingEvidenceError(

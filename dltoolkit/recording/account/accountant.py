@@ -37,20 +37,26 @@ class Accountant:
         self._open: Counter[Seen] = Counter()
         self._earlier = self._early = Counter[Seen]()  # The samples when they last doubled.
         self._sampled_ns = self._doubled_ns = 0
+        self._idle, self._open_idle = Counter[bool](), Counter[bool]()
         self._switches: set[str] = set()
         self._jitted: Counter[tuple[Place, str]] = Counter()
 
-    def sample(self, stack: Stack, ns: int) -> None:
+    def sample(self, stack: Stack, ns: int, is_behind: bool | None = None) -> None:
+        """`is_behind` says whether the device is still at the steps so far, if that is known."""
         seen = activities.describe(stack, self._user_files)
         if len(self._samples) + len(self._open) >= MAX_SAMPLES and seen not in self._samples:
             seen = (), seen[1], "", "", ""
         self._open[seen] += max(ns, 0)
+        if is_behind is not None:
+            self._open_idle[not is_behind and seen[1] != "jitted"] += max(ns, 0)
 
     def end_step(self) -> None:
         """Samples count only now, as what follows the last step is no part of the loop."""
         self._samples.update(self._open)
         self._sampled_ns += self._open.total()
         self._open.clear()
+        self._idle.update(self._open_idle)
+        self._open_idle.clear()
         if self._sampled_ns > 2 * self._doubled_ns:
             self._earlier, self._early = self._early, self._samples.copy()
             self._doubled_ns = self._sampled_ns
@@ -87,6 +93,7 @@ class Accountant:
         sampled = {line[:2] for seen in dict(self._samples) for line in seen[0]}
         files = sources.searched(self._user_files.seen(), ran | sampled, called)
         jitted_again = [made for made, times in dict(self._jitted).items() if times > 1]
+        known_ns = self._idle[True] + self._idle[False]
         account = Account(
             self.tree.steps,
             visits,
@@ -107,6 +114,7 @@ class Accountant:
             self.results.results() if self.results else [],
             machine.threads(),
             machine.without_gpus(),
+            self._idle[True] / known_ns if 2 * known_ns > self._sampled_ns else None,
         )
         places = [each.set_at for each in account.switches + account.settings if each.set_at]
         places += [*account.modules.values(), *(loop.line for loop in account.loops)]

@@ -39,7 +39,7 @@ class Clock:
         self.account = Accountant(user_files)  # Of the loop that is followed now.
         self.is_ours = False  # The recorder is at work, and not the program.
         self.may_save: Callable[[], bool] = lambda: True
-        self.is_behind: Callable[[], bool] = lambda: False
+        self.is_behind: Callable[[], bool | None] = lambda: None
         self._folder = folder
         self._user_files = user_files
         self._lock = threading.RLock()
@@ -209,7 +209,8 @@ class Clock:
             self._stacks[seen, is_compiling] += now_ns - self._sampled_ns
             self._compiling_ns += (now_ns - self._sampled_ns) * is_in_xla_compiler(stack)
             if self.kind in ("timed", "plain") and not (self.is_ours or is_start_up):
-                self.account.sample(stack, now_ns - max(self._sampled_ns, self._resumed_ns))
+                ns = now_ns - max(self._sampled_ns, self._resumed_ns)
+                self.account.sample(stack, ns, self.is_behind() if self.kind == "plain" else None)
             self._sampled_ns = now_ns
             if self._close_up is not None:
                 self._keep_line(self._close_up, now_ns, stack)

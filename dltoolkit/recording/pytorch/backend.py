@@ -129,8 +129,8 @@ class TorchBackend:
     def end_step(self, result: object) -> None:
         """Each kernel is tied to its launch, so the device may run behind as it always does."""
 
-    def is_behind(self) -> bool:
-        return False  # To ask from another thread would break the capture of a graph.
+    def is_behind(self) -> bool | None:
+        return None  # To ask from another thread would break the capture of a graph.
 
     def synchronize(self) -> None:
         devices.synchronize()

@@ -115,10 +115,10 @@ class JaxBackend:
         if type(result).__name__ == "ArrayImpl":
             self._latest = weakref.ref(result)
 
-    def is_behind(self) -> bool:
+    def is_behind(self) -> bool | None:
         with contextlib.suppress(RuntimeError):  # It was donated to a later call.
-            return (latest := self._latest()) is not None and not latest.is_ready()
-        return False
+            return None if (latest := self._latest()) is None else not latest.is_ready()
+        return None
 
     def wait_for(self, result: object) -> None:
         leaves = jax.tree.leaves(result)

@@ -82,6 +82,25 @@ def test_neither_the_loop_of_steps_nor_gpytorch_is_told_to_be_compiled(tmp_path,
     assert [fix.partition(",")[0] for fix in found] == fixes
 
 
+@pytest.mark.parametrize(
+    ("use", "is_unused"), [("total += energy(x).data", False), ("energy(x)", True)]
+)
+def test_a_number_that_is_read_through_data_is_not_unused(tmp_path, use, is_unused):
+    pytest.importorskip("torch")
+    source = f"""
+        import torch
+        def energy(x): return x.cosh().log().sum()
+        x, total = torch.rand(1 << 20, dtype=torch.float64), torch.zeros(1, dtype=torch.float64)
+        optimizer = torch.optim.SGD([x])
+        for _ in range(15):
+            {use}
+            x = x.sin()
+            optimizer.step()
+        """
+    report = analyze(forked.record(tmp_path, source, detail="full").folder)
+    assert any(each.rule == "unused-tensor" for each in report.findings) == is_unused
+
+
 def test_jax_outside_jit_is_one_chain():
     line = planted_line("jax_op_by_op")
     assert findings(recorded_run("jax_op_by_op")) == [("fusion-opportunity", line, True)]

@@ -19,8 +19,10 @@ MOST_GAIN = 0.95  # A jitted call takes some time too.
 TITLE = "JAX code runs outside jit, one operation at a time"
 
 _PROGRAMS = """
-SELECT count(*) / (SELECT sum(steps) FROM rank_pace) FROM (
-    SELECT DISTINCT trace_id, event_id FROM steady(host_spans) WHERE name ^@ 'PjitFunction(')"""
+SELECT count(*) / (SELECT sum(steps) FROM rank_pace)
+FROM (FROM events WHERE name ^@ 'PjitFunction(' AND kind = 'annotation') e
+ASOF JOIN windows w ON w.trace_id = e.trace_id AND e.start_ns >= w.start_ns
+WHERE role = 'steady' AND e.start_ns < w.start_ns + w.dur_ns"""
 _BUILTIN = re.compile(r"(?<![\w.])(max|min|sum|any|all)\([\w.]+\)")
 _YIELD = re.compile(r"\byield\b")
 _HOST = ("numpy", "io", "sleep", "waiting")
@@ -98,7 +100,7 @@ def outside_jit(lines: Lines) -> Finding | None:
     )
     if compiles:
         detail += " Its loops and branches are even compiled again in every step."
-    saving_ns = min(min(ns, lines.spare_ns) + _fused_ns(lines, samples), MOST_GAIN * lines.step_ns)
+    saving_ns = min(_exposed_ns(lines, ns, samples), MOST_GAIN * lines.step_ns)
     is_in_helper = function and len(chain) > len(above) + 1  # Nothing there is to be changed.
     place = above[-1] if is_in_helper else chain[-1]
     finding = lines.finding("model", TITLE, detail, fix, place, saving_ns)
@@ -109,6 +111,17 @@ def outside_jit(lines: Lines) -> Finding | None:
             finding = finding.with_edit("jit", chain[depth], package=package)
         return finding
     return finding.with_edit("jit-call", callee=name, package=package) if name else finding
+
+
+def _exposed_ns(lines: Lines, ns: float, samples: list[Sample]) -> float:
+    """A host that waits for the step's program looks as if it worked on its next operation.
+
+    The trace tells the two apart, unless the profiler has lengthened the kernels, as in a loop.
+    """
+    is_inflated = lines.run.cost(lines.rank, "compute") > lines.step_ns
+    if is_inflated and (share := lines.facts.idle_share) is not None:
+        return min(ns, share * lines.step_ns)
+    return min(ns, lines.spare_ns) + _fused_ns(lines, samples)
 
 
 def _fused_ns(lines: Lines, samples: list[Sample]) -> float:

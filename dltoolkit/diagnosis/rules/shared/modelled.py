@@ -101,10 +101,17 @@ def speedup(run: MeasuredRun, selection: str) -> Speedup | None:
     return Speedup(selection, saving, sites)
 
 
+def _is_list(dims: object) -> bool:
+    return isinstance(dims, list) and any(isinstance(each, list) for each in dims)
+
+
 def describe(site: Row) -> str:
     """Such as `aten::mm on 64×3 and 3×8`."""
     try:
-        shapes = ["×".join(map(str, shape)) for shape in json.loads(site["input_dims"]) if shape]
+        given = json.loads(site["input_dims"])
+        # An argument of `cat` or `stack` is a list of tensors.
+        flat = [each for dims in given for each in (dims if _is_list(dims) else [dims])]
+        shapes = ["×".join(map(str, shape)) for shape in flat if shape]
     except (TypeError, ValueError):
         shapes = []
     vectors = ["one element" if size == "1" else f"{size} elements" for size in shapes[:1]]
