@@ -196,8 +196,8 @@ def doubts(run: MeasuredRun, findings: list[Finding]) -> Iterator[str]:
         yield (
             f"Without the profiler a step took {duration(timed_ns)}, against "
             f"{duration(profiled_ns)} for the profiled ones. The profiler cannot explain that, so "
-            "the pace changed and the findings may be untypical. Record again with a larger "
-            "--warmup and more --steps, on cores of your own."
+            "the pace changed and the findings may be untypical. Record again with "
+            f"{_later_steps(ranks, timed_ns)}, on cores of your own."
         )
     elif kept and _was_paused(run, kept.step_ns):
         yield (
@@ -226,6 +226,16 @@ def feeding_workers(rank: Clocked) -> list[Workers]:
     """Those of the loaders that the steps take their batches from."""
     feeding = {loader.made_at for loader in rank.loaders if loader.feeds_steps}
     return [w for w in rank.workers if w.loader.made_at in feeding and w.batches * w.loader.workers]
+
+
+def _later_steps(ranks: list[Clocked], step_ns: int) -> str:
+    """The options that profile steps of that length, as in a later stage of the training."""
+    series = next((each.job.series for each in ranks if each.job), [])
+    alike = [step_ns / QUEUE_RATIO < ns < step_ns * QUEUE_RATIO for *_, ns in series]
+    first = next((n for n in range(1, len(series)) if sum(alike[n : n + 3]) == 3), 0)
+    if first and not any(alike[:first]):
+        return f"--warmup {series[first][0]}"
+    return "a larger --warmup and more --steps"
 
 
 def _mean_ns(series: list[tuple[int, int, int]]) -> int:

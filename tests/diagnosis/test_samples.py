@@ -123,6 +123,25 @@ def test_a_function_that_prepares_for_far_longer_than_the_steps_take(
     assert all("takes 9 s before" in f.detail for f in found)
 
 
+@pytest.mark.parametrize(
+    ("chore", "words"), [("input", "Prepare them once"), ("", "large batches")]
+)
+def test_a_validation_that_mostly_loads_is_told_to_keep_its_samples(play, chore, words):
+    stretches = [
+        {"part": part, "line": INNER, "ns": 4000 * MS, "recurs": part != "steps"}
+        for part in ("steps", "validation")
+    ]
+    account = Account(samples=[seen([CALL, INNER], 40, chore), seen([MODEL], 40)])
+    report = play(account, lambda sim, _: sim.cpu_op("aten::mm", 30_000), stretches=stretches)
+    assert first(report) == ("between-steps", 9, 36) and words in report.findings[0].fix
+
+
+@pytest.mark.parametrize(("jump", "option"), [(7, "--warmup 80,"), (0, "a larger --warmup")])
+def test_a_job_whose_pace_changes_is_told_from_which_step_to_record(play, jump, option):
+    series = [[10 + 10 * n, 10, (40 if n < jump else 120) * MS] for n in range(30)]
+    assert any(option in text for text in play(Account(), pace_ms=120, series=series).warnings)
+
+
 def test_a_figure_with_its_prediction_is_one_finding(play):
     samples = [seen([MAIN, CALL, INNER], 40, "plot"), seen([MAIN, MODEL], 40)]
     account = Account(2, [Visit(MAIN, None, 0), Visit(MODEL, 0, 2)], samples=samples)

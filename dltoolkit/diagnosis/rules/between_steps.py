@@ -226,6 +226,14 @@ def _for_validation(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Ad
                 "as in training."
             )
             return Advice(fix, "bound", loader.made_at, [{"batch_size": size}])
+    lines = account(run)
+    there = lines.samples_at((row["source_file"], row["source_line"])) if lines else []
+    if 2 * sum(each.ns for each in there if each.chore == "input") > sum(each.ns for each in there):
+        fix = (
+            "This loads the same samples for each validation. Prepare them once, and keep them. "
+            f"Or validate {often}, which the saving is for."
+        )
+        return Advice(fix, "model")
     lighter = run.advice("under torch.no_grad()", "in one jitted function", "on the device")
     fix = (
         f"Validate {often}, or on so much less data. See also that it runs in large batches, "
