@@ -94,7 +94,7 @@ def unseen_work(run: MeasuredRun) -> Stretch | None:
 
 
 def failed_in_set_up(run: MeasuredRun) -> bool:
-    """Whether an error ended the script before its first step, and before any long work."""
+    """Whether an error ended the script in or before its warm-up, and before any long work."""
     rank = next((each for each in clocked(run) if each.job), None)
     if not (rank and rank.job) or rank.failure in (None, "KeyboardInterrupt"):
         return False
@@ -233,7 +233,7 @@ def _later_steps(ranks: list[Clocked], step_ns: int) -> str:
     series = next((each.job.series for each in ranks if each.job), [])
     alike = [step_ns / QUEUE_RATIO < ns < step_ns * QUEUE_RATIO for *_, ns in series]
     first = next((n for n in range(1, len(series)) if sum(alike[n : n + 3]) == 3), 0)
-    if first and not any(alike[:first]):
+    if 2 * sum(alike[:first]) < first:
         return f"--warmup {series[first][0]}"
     return "a larger --warmup and more --steps"
 

@@ -12,7 +12,8 @@ from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.stacks import Stack
 from dltoolkit.store.clock import Line
 
-VALIDATION = re.compile(r"(?i)valid|eval|(?<![a-z])(val|test)(?![a-z])|no_grad|inference_mode")
+SCORING = re.compile(r"(?i)valid|eval|(?<![a-z])(val|test)(?![a-z])")
+VALIDATION = re.compile(f"{SCORING.pattern}|no_grad|inference_mode")
 
 _TRAINS = re.compile(r"(.*\.)?(\w+_)?(train(ing|_\w+)?|fit|backward)|(.*\.)?(optim|optax)\.\w+")
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)

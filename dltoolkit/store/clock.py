@@ -32,7 +32,7 @@ class Stretch(msgspec.Struct):
     line: Line | None
     ns: Natural
     recurs: bool = False  # It is inside a loop that also holds the steps.
-    prepares: bool = False  # It is start-up in a loop of the user's, or in NumPy and its like.
+    prepares: bool = False  # It is start-up in the loop at that line, or in NumPy and its like.
 
 
 class Loader(msgspec.Struct, frozen=True):

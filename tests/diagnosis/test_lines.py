@@ -661,6 +661,40 @@ def test_eager_code_beside_inflated_kernels_gains_only_the_idle_time(
     assert all("launches 20 programs" in f.detail for f in found)
 
 
+@pytest.mark.parametrize(
+    ("code", "keeps"),
+    [
+        ("update, self.state = self.opt.update(g, self.state)", True),
+        ("self.params['w'] -= g", True),
+        ("loss = f(self.params, rate=1)", False),
+        ("self.log(loss, step=1)", False),
+    ],
+)
+def test_a_method_that_assigns_to_self_is_not_told_to_go_under_jit(jax_run, code, keeps):
+    inner = at(20, "update")
+    visits = [Visit(at(3), None, 2, [Call("Model.update", 2)]), Visit(inner, 0, 2)]
+    account = Account(2, visits, samples=[sample([at(3), inner], "eager", 8, "jax.add")])
+    fix = analyze(jax_run(100, account, code={20: code})).findings[0].fix
+    assert (fix.startswith("`update` assigns"), fix.startswith("Wrap `update`")) == (
+        keeps,
+        not keeps,
+    )
+
+
+@pytest.mark.parametrize(
+    ("sampled", "name"), [("equinox.filter", "eqx.filter"), ("optax.update_fn", "opt.update")]
+)
+def test_of_two_calls_on_a_line_the_sampled_one_goes_under_jit(jax_run, sampled, name):
+    calls = [
+        Call("equinox.filter", 2, "eqx.filter"),
+        Call("optax.chain.update_fn", 2, "opt.update"),
+    ]
+    account = Account(
+        2, [Visit(at(3), None, 2, calls)], samples=[sample([at(3)], "eager", 8, sampled)]
+    )
+    assert analyze(jax_run(100, account)).findings[0].fix.startswith(f"Wrap `{name}`")
+
+
 def test_the_joining_of_a_comprehensions_results_goes_with_it(jax_run):
     inner = at(3, "<listcomp>")
     visits = [Visit(at(3), None, 2), Visit(inner, 0, 400, [Call("jitted", 400, "advance")])]

@@ -108,16 +108,11 @@ def test_checkpoints_between_the_steps_are_told_once(play):
 
 
 @pytest.mark.parametrize(
-    ("each_ms", "prepares", "lines"), [(4500, True, [9]), (3500, True, []), (4500, False, [])]
+    ("ms", "prepares", "lines"), [(9000, True, [9]), (7000, True, []), (9000, False, [])]
 )
-def test_a_function_that_prepares_for_far_longer_than_the_steps_take(
-    play, each_ms, prepares, lines
-):
+def test_a_loop_that_prepares_for_far_longer_than_the_steps_take(play, ms, prepares, lines):
     stretches = [{"part": "steps", "line": MAIN, "ns": 4000 * MS}]
-    stretches += [
-        {"part": "start-up", "line": (FILE, n, "show"), "ns": each_ms * MS, "prepares": prepares}
-        for n in (9, 10)
-    ]
+    stretches.append({"part": "start-up", "line": INNER, "ns": ms * MS, "prepares": prepares})
     found = [f for f in play(Account(), stretches=stretches).findings if f.rule == "warm-up"]
     assert [(f.source.line, f.saving_ns) for f in found] == [(n, None) for n in lines]
     assert all("takes 9 s before" in f.detail for f in found)
@@ -140,6 +135,32 @@ def test_a_validation_that_mostly_loads_is_told_to_keep_its_samples(play, chore,
 def test_a_job_whose_pace_changes_is_told_from_which_step_to_record(play, jump, option):
     series = [[10 + 10 * n, 10, (40 if n < jump else 120) * MS] for n in range(30)]
     assert any(option in text for text in play(Account(), pace_ms=120, series=series).warnings)
+
+
+@pytest.mark.parametrize(("hook", "lines"), [("on_step_end", [9]), ("forward", [])])
+def test_a_trainers_callback_that_runs_the_model_in_every_step(play, hook, lines):
+    inner = (FILE, 9, hook)
+    visits = [Visit(MAIN, None, 0), Visit(inner, 0, 2, [Call("torch.Module.eval", 2)])]
+    samples = [seen([MAIN, inner], 30), seen([MAIN, MODEL], 10)]
+    account = Account(2, visits, samples=samples, driver=MAIN)
+    findings = play(account, lambda sim, _: sim.cpu_op("aten::mm", 30_000)).findings
+    found = [(f.source.line, f.saving_ns) for f in findings if "callback" in f.title]
+    assert found == [(line, 30 * MS) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("operator", "words"), [("cat", "list(loader)"), ("stack", "BatchSampler")]
+)
+def test_a_loader_that_joins_graphs_is_not_told_to_index_a_batch(play, operator, words):
+    def program(sim, _step):
+        with sim.annotation("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
+            sim.work(29_000)
+            sim.cpu_op(f"aten::{operator}", 1000)
+
+    samples = [Sample([CALL], "python", "torch.__next__", "torch.fetch", 30 * MS, "input")]
+    loader = {"made_at": MODEL, "batch_size": 64, "workers": 0, "persistent": False}
+    report = play(Account(samples=samples), program, "for batch in loader:", loaders=[loader])
+    assert words in report.findings[0].fix
 
 
 def test_a_figure_with_its_prediction_is_one_finding(play):

@@ -105,6 +105,28 @@ def test_set_up_computes_in_a_loop_or_in_numpy(tmp_path, line, below, compiles, 
     earlier = {(((str(file), line, "<module>"), (below, 1, "f")), compiles): 700 * MS}
     ledger = Ledger(Loop.at(((str(file), 5, "<module>"),)), 0, earlier, UserFiles())
     assert [(s.part, s.prepares) for s in ledger.closing(0)[0] if s.ns] == [("start-up", prepares)]
+    assert ledger.closing(0)[0][0].line[1] == (1 if prepares and line == 2 else line)
+
+
+@pytest.mark.parametrize(
+    ("code", "part"), [("x = teacher(z)", "epoch-start"), ("x = evaluate(z)", "validation")]
+)
+def test_a_model_that_runs_before_an_epochs_steps_makes_their_data(tmp_path, code, part):
+    text = f"for _ in epochs:\n  with torch.no_grad():\n    {code}\n  for b in x:\n    train(b)"
+    (file := tmp_path / "job.py").write_text(text)
+    labeller = Labeller(Loop.at(((str(file), 5, "<module>"),)), UserFiles())
+    assert labeller.label(((str(file), 3, "<module>"), MODEL)).part == part
+
+
+def test_a_wait_for_queued_steps_is_no_part_of_the_pause_beside_it(tmp_path):
+    (file := tmp_path / "train.py").write_text(SCRIPT)
+    ledger = Ledger(Loop.at(((str(file), 5, "<module>"),)), 0, {}, UserFiles())
+    for _ in range(10):
+        ledger.end_steps("plain", MS)
+    ledger.sample_behind(20 * MS)
+    ledger.sample(((str(file), 3, "<module>"),), 30 * MS)
+    ledger.end_steps("plain", 51 * MS)
+    assert [(s.part, s.ns) for s in ledger.closing(0)[0] if s.ns] == [("epoch-start", 30 * MS)]
 
 
 def test_each_part_gets_its_time_and_its_line(tmp_path):

@@ -101,7 +101,8 @@ def _of_parts(
         if kind == "bound":
             there = (s.ns for s in job.stretches if s.line and s.line[:2] == spent[:2])
             gain = min(sum(there) / ns, 1) if is_one_line else 1
-        where = f", most of it at {brief(spent)}" if line and row["source_file"] else ""
+        is_elsewhere = line and row["source_file"] and line[:2] != spent[:2]
+        where = f", most of it at {brief(spent)}" if is_elsewhere else ""
         finding = Finding(
             title=title,
             detail=(
@@ -181,7 +182,7 @@ def _advice(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Advice:
             return Advice(fix, "bound", loader.made_at, [{"persistent_workers": True}])
     fix = (
         "If this gives the same in every epoch, do it once before the loop. Otherwise do it for "
-        "many samples at once, or prepare the next epoch during this one."
+        "many samples at once, or only every few epochs, which changes the training."
     )
     lines, spent = account(run), (row["source_file"], row["source_line"])
     way = chores.way_to(lines, spent) if lines else ()

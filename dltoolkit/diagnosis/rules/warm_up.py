@@ -1,4 +1,3 @@
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,7 +11,6 @@ from dltoolkit.diagnosis.pace import finished_job
 from dltoolkit.diagnosis.rules.base import rule, with_remedy
 from dltoolkit.diagnosis.rules.shared import start_up
 from dltoolkit.diagnosis.rules.shared.compiling import compiles_recur
-from dltoolkit.store.clock import Stretch
 
 MIN_ONCE_NS = 100_000_000  # Starting the profiler costs a first step tens of milliseconds.
 MIN_COMPILING_NS, MIN_COMPILING_SHARE = 3_000_000_000, 0.25  # Of the whole job.
@@ -53,7 +51,7 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
     and the memory pool grows. None of that says how fast the run is afterwards.
 
     Fix: run a few steps before recording. If XLA's compiler takes a quarter of a recorded job, and
-    at least three seconds, keep its results between jobs in JAX's cache. If a function of yours
+    at least three seconds, keep its results between jobs in JAX's cache. If a loop of yours
     computes for two seconds before the steps, and twice as long as they take, save its result.
 
     Saving: slow leading steps are left out of every other figure, so they have no saving per step,
@@ -83,12 +81,8 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
 def _long_set_up(run: MeasuredRun) -> Iterator[Finding]:
     if not ((job := finished_job(run)) and job.steps):
         return
-    functions: dict[object, list[Stretch]] = defaultdict(list)
-    for each in job.stretches:
-        if each.prepares and (at := each.line):
-            functions[at[::2] if at[2].isidentifier() else at].append(each)
-    own = max(functions.values(), key=lambda found: sum(s.ns for s in found), default=[])
-    ns, line = sum(s.ns for s in own), own[0].line if own else None
+    longest = max((s for s in job.stretches if s.prepares), key=lambda s: s.ns, default=None)
+    ns, line = (longest.ns, longest.line) if longest else (0, None)
     if line and ns >= max(MIN_SET_UP_NS, SET_UP_RATIO * job.loop_ns):
         query = _SET_UP.format(literal(line[0]), line[1])
         whole = run.advice("on whole tensors", "under jax.jit and jax.vmap", "on whole arrays")

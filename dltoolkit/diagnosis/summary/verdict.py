@@ -45,7 +45,7 @@ def verdict(run: MeasuredRun, breakdown: list[Cost], findings: list[Finding]) ->
     if not breakdown:
         return "The trace has no operators or device work to judge. Its events can be queried."
     if failed_in_set_up(run):
-        return "It had made no step, so nothing is judged. Mend the error, and record again."
+        return "It did not get past its first steps, so nothing is judged."
     if (unseen := unseen_work(run)) and unseen.line:
         return (
             f"The trace holds only the job's set-up. The job then spent {duration(unseen.ns)} at "

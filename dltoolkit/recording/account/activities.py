@@ -81,7 +81,10 @@ def describe(stack: Stack, user_files: UserFiles) -> Seen:
     chore: Chore = next((name for name in _CHORES if name in signs), "")
     if any(file.endswith(LOADER_FILE) for file, _, _ in stack):
         chore = "input"
-    if any(file.endswith(VALIDATION_FILE) or f == "evaluation_loop" for file, _, f in stack):
+    validates = any(
+        file.endswith(VALIDATION_FILE) or f == "evaluation_loop" for file, _, f in stack
+    )
+    if validates and chore != "plot":
         chore = "validation"  # Lightning's, or that of Transformers.
     return tuple(stack[n] for n in own), _activity(stack, signs), same[0], same[-1], chore
 

@@ -193,12 +193,12 @@ class Clock:
                 if now_ns > last_ns:
                     # Whatever the host does then, the device's work on the steps takes this time.
                     is_apart = seen and ledger.loop and ledger.leaves_step(seen)
-                    is_step = is_apart and not is_compiling and self.is_behind()
-                    is_start_up = ledger.sample(
-                        ledger.loop.path if is_step and ledger.loop else seen,
-                        now_ns - max(last_ns, self._sampled_ns),
-                        is_compiling,
-                    )
+                    ns = now_ns - max(last_ns, self._sampled_ns)
+                    if is_apart and not is_compiling and self.is_behind():
+                        ledger.sample_behind(ns)
+                        is_start_up = False
+                    else:
+                        is_start_up = ledger.sample(seen, ns, is_compiling)
             if (
                 seen
                 and len(self._stacks) >= MAX_STACKS

@@ -9,7 +9,14 @@ from typing import NamedTuple
 from dltoolkit.recording.account.activities import LOADER_FILE, SAVING, VALIDATION_FILE, describe
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.stacks import HOME, Stack
-from dltoolkit.recording.syntax import VALIDATION, Loop, blocks_around, code_at, loops_around
+from dltoolkit.recording.syntax import (
+    SCORING,
+    VALIDATION,
+    Loop,
+    blocks_around,
+    code_at,
+    loops_around,
+)
 from dltoolkit.store.clock import Line, Part
 
 _CHECKPOINT = re.compile(r"(?i)save(?!fig|_for_backward)|dump\b|checkpoint|ckpt|snapshot")
@@ -80,12 +87,15 @@ class Labeller:
         below = above[depth:]
         in_header = bool(in_loop and block and block.body and number < block.body)
         loads = in_loop and (in_header or any(map(is_loader, below)))
-        part = self._named(below[in_header:], headers, calls_model=model < len(stack))
-        if not part and is_optional and model < len(stack):
+        # What runs a model before an epoch's steps mostly makes their data.
+        precedes, calls_model = not in_loop and recurs and number < step_number, model < len(stack)
+        names = SCORING if precedes else VALIDATION
+        part = self._named(below[in_header:], headers, calls_model, names)
+        if not part and is_optional and calls_model and not precedes:
             part = "validation"
         if not part and self._starts_epoch(below) and (in_loop or (recurs and not apart)):
             part = "epoch-start"
-        if not part and not in_loop and recurs and number < step_number:
+        if not part and precedes:
             part = "epoch-start"
         part = part or ("other" if is_optional else "steps")
         trains = any(_OPTIMIZER in file and function == "step" for file, _, function in below)
@@ -95,7 +105,9 @@ class Labeller:
         """A program may call `forward` itself, or have its loop of steps in one."""
         return _calls_model(line) or (line[2] == "forward" and line[::2] not in self._holders)
 
-    def _named(self, lines: Stack, headers: list[str], calls_model: bool) -> Part | None:
+    def _named(
+        self, lines: Stack, headers: list[str], calls_model: bool, names: re.Pattern[str]
+    ) -> Part | None:
         """Saving comes first, as a checkpoint is often written from the validation's function."""
         found: set[Part | None] = set()
         last = users_line(lines, self._user_files)
@@ -110,13 +122,11 @@ class Labeller:
             # What a line passes on to the user's functions may be a flag such as `use_checkpoint`.
             doing = code if lines[place] == last else " ".join(_CALLED.findall(code))
             found.add("checkpoint" if _CHECKPOINT.search(f"{name} {doing}") else None)
-            found.add("validation" if VALIDATION.search(f"{name} {code}") else None)
+            found.add("validation" if names.search(f"{name} {code}") else None)
         is_other = any(_NOT_SAVING.search(file) for file, _, _ in lines)
         if "checkpoint" in found and not (calls_model or is_other):
             return "checkpoint"
-        return (
-            "validation" if "validation" in found or any(map(VALIDATION.search, headers)) else None
-        )
+        return "validation" if "validation" in found or any(map(names.search, headers)) else None
 
     def _starts_epoch(self, lines: Stack) -> bool:
         return any(
@@ -127,11 +137,16 @@ class Labeller:
         )
 
 
-def prepares(stack: Stack, user_files: UserFiles) -> bool:
-    """Whether set-up computes there. It does not where it imports, or starts a device."""
-    lines, activity, *_ = describe(stack, user_files)
-    is_looping = any(loops_around(file, number) for file, number, _ in lines)
-    return not _imports(stack) and (is_looping or activity == "numpy")
+def preparing(stack: Stack, user_files: UserFiles) -> Line | None:
+    """Where set-up computes: its outermost loop, or a call of NumPy and its like.
+
+    None if it does something else, such as importing or starting a device.
+    """
+    lines, activity, *_ = describe(() if _imports(stack) else stack, user_files)
+    for file, number, function in lines:
+        if loops := loops_around(file, number):
+            return file, loops[0].first, function
+    return lines[-1] if activity == "numpy" else None
 
 
 def _imports(stack: Stack) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from typing import Literal
 
-from dltoolkit.recording.clock.labels import RECORDING, Label, Labeller, prepares
+from dltoolkit.recording.clock.labels import RECORDING, Label, Labeller, preparing
 from dltoolkit.recording.clock.series import Series
 from dltoolkit.recording.clock.ways import Ways
 from dltoolkit.recording.sources import UserFiles
@@ -51,9 +51,10 @@ class Ledger:
         self._open: Counter[Label] = Counter()  # Since the last step's end.
         self._compiled: set[object] = set()
         self._starts_epoch = False
+        self._behind_ns = 0  # Since the last step's end.
         self._recent: dict[Kind, deque[int]] = defaultdict(lambda: deque(maxlen=RECENT_STEPS))
         for (stack, compiles), ns in earlier.items():
-            computes = bool(loop and stack and not compiles and prepares(stack, user_files))
+            computes = preparing(stack, user_files) if loop and stack and not compiles else None
             self._before_steps(self._label(stack), ns, compiles, computes)
 
     def sample(self, stack: Stack | None, ns: int, compiles: bool = False) -> bool:
@@ -64,6 +65,11 @@ class Ledger:
             label = label._replace(part="start-up", recurs=False)
         self._open[label] += ns
         return label.part == "start-up"
+
+    def sample_behind(self, ns: int) -> None:
+        """The host is between the steps, but the device is still at them."""
+        self.sample(self.loop.path if self.loop else (), ns)
+        self._behind_ns += ns
 
     def typical_ns(self, kind: Kind) -> int:
         """Of the last few steps; 0 if there was none."""
@@ -95,7 +101,7 @@ class Ledger:
         self._seen.update({label.statement for label in sampled})
         for label in sampled.keys() - between.keys():
             self._usual[label.statement] += sampled[label]
-        self._starts_epoch = False
+        self._starts_epoch, self._behind_ns = False, 0
         ns -= own_ns + sum(between.values())
         self._recent[kind].append((ns - owed_ns) // count)
         waited_ns = sum(v for k, v in sampled.items() if k.loads and k not in between)
@@ -110,6 +116,7 @@ class Ledger:
     def skip(self, ns: int) -> None:
         """The recorder took this long after the last step."""
         self._open.clear()
+        self._behind_ns = 0
         self.recording_ns += ns
 
     def waited(self, kind: Kind, ns: int) -> None:
@@ -134,7 +141,7 @@ class Ledger:
     def _label(self, stack: Stack | None) -> Label:
         return RECORDING if stack is None else self._labeller.label(self.ways.through_first(stack))
 
-    def _before_steps(self, label: Label, ns: int, compiles: bool, computes: bool) -> None:
+    def _before_steps(self, label: Label, ns: int, compiles: bool, computes: Line | None) -> None:
         if label is RECORDING:
             self.recording_ns += ns
         elif label.in_loop and label.part != "epoch-start":
@@ -144,7 +151,7 @@ class Ledger:
         elif label.recurs and self._labeller.has_epochs and not compiles:
             self._before[label] += ns
         else:
-            self._between[Label("start-up", label.line, prepares=computes)] += ns
+            self._between[Label("start-up", computes or label.line, prepares=bool(computes))] += ns
 
     def _pauses(
         self, kind: Kind, sampled: Mapping[Label, int], ns: int, is_cut: bool = False
@@ -153,6 +160,8 @@ class Ledger:
         kinds = (self.typical_ns(each) for each in (kind, "plain", "timed", "warm-up"))
         typical_ns = next(filter(None, kinds), ns)
         excess_ns = ns - typical_ns * (not is_cut)
+        if not self.series.is_ahead:  # Otherwise the series takes that time out.
+            excess_ns -= self._behind_ns
         if excess_ns < max(LEAST_PAUSE_NS, LEAST_PAUSE_SHARE * typical_ns):
             return {}
         is_new_epoch = self._starts_epoch or any(not label.in_loop for label in sampled)

@@ -1,5 +1,6 @@
 """Drawing, saving, loading, scoring and logging that a program does in every step."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -157,6 +158,7 @@ def validation(lines: Lines, least_ns: float) -> Iterator[tuple[Finding, Chain]]
         detail, fix = f"That takes {duration(ns)} a step.", f"Validate once an epoch. {how}"
         yield lines.finding("model", title, detail, fix, place, ns), (driver,)
         return
+    yield from _in_callbacks(lines, least_ns)
     training = [chain for chain, _ in lines.calls(r"^torch\.(Tensor\.)?backward$")]
     everything = lines.sampled(bool)
     for chain in dict.fromkeys(_scoring_calls(lines)) if training else ():
@@ -169,6 +171,25 @@ def validation(lines: Lines, least_ns: float) -> Iterator[tuple[Finding, Chain]]
             place, fix = interval(lines, chain) or (chain[-1], fix)
             detail = f"That takes {duration(ns)} a step."
             yield lines.finding("model", title, detail, fix, place, ns), chain
+
+
+def _in_callbacks(lines: Lines, least_ns: float) -> Iterator[tuple[Finding, Chain]]:
+    """A trainer's hook, such as `on_step_end`, that runs a model without a gradient."""
+
+    def hook(chain: Chain) -> tuple[str, str] | None:
+        pairs = itertools.pairwise(chain)
+        called = (at for above, at in pairs if above == lines.facts.driver)
+        return next((at[::2] for at in called if at[2].startswith("on_")), None)
+
+    for own in dict.fromkeys(filter(None, (hook(at) for at, _ in lines.calls(_NO_GRADIENT)))):
+        times = Counter({at: ns for at, ns in lines.sampled(bool).items() if hook(at) == own})
+        if (ns := times.total()) >= least_ns:
+            chain = times.most_common(1)[0][0]
+            chain = chain[: 1 + [at[::2] for at in chain].index(own)]
+            title = "A callback runs the model in every step"
+            fix = f"{_RARELY}, by the trainer's count of steps, unless the training needs it."
+            detail = f"That takes {duration(ns)} a step."
+            yield lines.finding("model", title, detail, fix, chain[-1], ns), chain
 
 
 def _scoring_calls(lines: Lines) -> Iterator[Chain]:

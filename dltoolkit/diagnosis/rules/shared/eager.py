@@ -25,6 +25,7 @@ ASOF JOIN windows w ON w.trace_id = e.trace_id AND e.start_ns >= w.start_ns
 WHERE role = 'steady' AND e.start_ns < w.start_ns + w.dur_ns"""
 _BUILTIN = re.compile(r"(?<![\w.])(max|min|sum|any|all)\([\w.]+\)")
 _YIELD = re.compile(r"\byield\b")
+_SETS_STATE = re.compile(r"\(?(\w+, *)*self\.[\w.]+(\[.*\])?[\w.), ]*[-+*/]?=(?!=)")
 _HOST = ("numpy", "io", "sleep", "waiting")
 _JITS = {"equinox": "equinox.filter_jit", "nnx": "nnx.jit"}
 
@@ -74,11 +75,20 @@ def outside_jit(lines: Lines) -> Finding | None:
     elif lines.setting("nnx"):
         package = "nnx"
     jit = _JITS.get(package, "jax.jit")
-    named = [name_of(c.spelling) for c in lines.calls_at(chain) if _is_transformable(c.name)]
+    # Of several on the line, the one that was sampled, or else the last: others make its arguments.
+    calls = [call for call in reversed(lines.calls_at(chain)) if _is_transformable(call.name)]
+    calls.sort(key=lambda call: call.name.rpartition(".")[2] != callee.callee.rpartition(".")[2])
+    named = [name_of(call.spelling) for call in calls]
     name = None
     if builtin := _reducing_builtin(lines, chain):
         function = None
         fix = f"Python's {builtin} takes the elements one by one. Use jnp.{builtin} instead."
+    elif function and package != "nnx" and _keeps_state(lines, above):
+        fix = (
+            f"`{function}` assigns to self, which is lost under jit. Move its computing into a "
+            f"function that takes that state and returns the new one. Wrap that in {jit}, once, "
+            f"and assign its results in `{function}`."
+        )
     elif function:
         fix = f"Wrap `{function}`, which {brief(above[-1])} calls, in {jit}, once, before the loop."
         if package != "equinox":  # Its `jit` keeps all but arrays as they are.
@@ -111,6 +121,11 @@ def outside_jit(lines: Lines) -> Finding | None:
             finding = finding.with_edit("jit", chain[depth], package=package)
         return finding
     return finding.with_edit("jit-call", callee=name, package=package) if name else finding
+
+
+def _keeps_state(lines: Lines, call: Chain) -> bool:
+    below = (chain for chain in lines.chains if chain[: len(call)] == call and chain != call)
+    return any(_SETS_STATE.match(lines.code(c[-1])) for c in below if c[-1][2] != "__init__")
 
 
 def _exposed_ns(lines: Lines, ns: float, samples: list[Sample]) -> float:

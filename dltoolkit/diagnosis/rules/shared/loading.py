@@ -31,6 +31,7 @@ _WAITS = re.compile(r"\b(sleep|urlopen|requests\.get|get_object|recv)\(")
 _FETCHES = ("__getitem__", "__getitems__", "get")
 _LOADING = """
 SELECT count(*) FILTER (name = 'aten::select') AS picks, count(*) AS calls,
+    count(*) FILTER (name = 'aten::cat') > count(*) FILTER (name = 'aten::stack') AS joins,
     count(DISTINCT step) AS steps FROM steady(ops) WHERE top_level AND phase = 'input'"""
 NO_WORKERS = (
     "Each tensor of a batch is handed over by itself, which is slow for many small ones. Give this "
@@ -39,6 +40,11 @@ NO_WORKERS = (
 _ONCE = (
     "Do this work once, before training, and keep the prepared samples in memory. Only what is "
     "random must still be done each time."
+)
+_KEPT_BATCHES = (
+    "This loader joins its samples anew for each batch, as one does graphs. If they fit in memory "
+    "and are not changed at random, make the batches once, with list(loader), and shuffle that "
+    "list in each epoch. The same samples then always share a batch, so compare the results once."
 )
 _WHOLE_BATCHES = (
     "This loader takes the samples one by one and stacks them. If they are tensors in memory, "
@@ -94,7 +100,8 @@ def for_main_thread(lines: Lines, pinned: str) -> Advice | None:
         else:
             is_stacking = own * 2 >= inside
         if is_stacking:
-            return Advice(loader.made_at, _WHOLE_BATCHES)
+            joins = lines.run.catalog.rows(_LOADING)[0]["joins"]
+            return Advice(loader.made_at, _KEPT_BATCHES if joins else _WHOLE_BATCHES)
         slowest = loader.made_at
     known = host_libraries.advice(lines, slowest)
     if known and known[1] == host_libraries.IMAGES:  # Its work moves with the data set's call.
