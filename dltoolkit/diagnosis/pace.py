@@ -12,7 +12,7 @@ from dltoolkit.common.wording import duration
 from dltoolkit.diagnosis.findings import Finding, Outlook
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.store.catalog import Catalog
-from dltoolkit.store.clock import Loader, Stretch, Workers
+from dltoolkit.store.clock import Line, Loader, Stretch, Workers
 
 SAME_RATIO = 1.1  # Ranks keep pace with each other. The first speaks for those this close to it.
 CHANGED_RATIO = 1.5  # Between the profiled steps and the job's, beyond what the profiler can cost.
@@ -50,6 +50,7 @@ class WholeJob:
     stretches: list[Stretch]
     series: list[tuple[int, int, int]]  # The first step, how many, and their mean length.
     compiling_ns: int = 0  # In XLA's compiler.
+    compiled_at: tuple[tuple[Line, int], ...] = ()
 
     @property
     def loop_ns(self) -> int:

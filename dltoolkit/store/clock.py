@@ -71,3 +71,4 @@ class ClockFile(msgspec.Struct):
     loaders: list[Loader]
     lines: dict[str, dict[int, str]]  # The text of the lines above.
     compiling_ns: Natural = 0  # In XLA's compiler, in any part of the job.
+    compiled_at: list[tuple[Line, Natural]] = []  # The calls that compiled longest, with tracing.

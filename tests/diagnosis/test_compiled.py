@@ -64,6 +64,16 @@ for _ in range(12):
     x = solve(x).block_until_ready()
 """
 
+TWO_LOOPS = """
+import jax, jax.numpy as jnp
+@jax.jit
+def deposit(x):
+    x = jax.lax.fori_loop(0, 1200, lambda i, v: jnp.tanh(v + i), x)
+    return jax.lax.fori_loop(0, 1300, lambda i, v: jnp.sin(v * i), x)
+for _ in range(12):
+    deposit(jnp.ones(1024)).block_until_ready()
+"""
+
 SAME_MATRIX = """
 import jax, jax.numpy as jnp
 
@@ -235,6 +245,20 @@ def test_a_solvers_many_steps_are_put_down_to_its_method_or_tolerance(
     assert finding.source.line == line and "400 turns" in finding.detail and words in finding.fix
     fifth_root = pytest.approx(0.9 * finding.evidence["per_step_ns"], abs=1)
     assert finding.saving_ns == (fifth_root if line == 12 else None)
+
+
+def test_loops_that_are_large_only_together_are_one_finding(tmp_path, monkeypatch):
+    monkeypatch.setattr(xla_dataflow, "MIN_SHARE", 0)
+    monkeypatch.setattr(long_loop, "LEAST_PART", 0)
+    monkeypatch.setattr(long_loop, "MIN_SHARE", 1.5)
+    assert judged(tmp_path, TWO_LOOPS, "long-loop", "--detail", "light") == []
+    monkeypatch.setattr(long_loop, "MIN_SHARE", 1e-9)
+    with dltoolkit.open(tmp_path / "run") as run:
+        graph = compiled(MeasuredRun(run._catalog))
+        loops = [node for node in graph.nodes if node.name == "while"]
+        (finding,) = long_loop._of_several(graph, loops)
+    (other,) = {5, 6} - {finding.source.line}
+    assert finding.detail.endswith(f"more such at job.py:{other}.")
 
 
 def test_a_solve_that_is_the_whole_job_is_told_of_its_many_steps(tmp_path, monkeypatch):

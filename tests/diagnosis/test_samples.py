@@ -778,6 +778,25 @@ def test_a_job_that_mostly_compiles_is_told_to_keep_a_cache(play, seconds, is_to
     assert [(f.saving_ns, "60% of the job" in f.detail) for f in found] == [(None, True)] * is_told
 
 
+@pytest.mark.parametrize(("code", "line"), [("x = step(x)", 1), ("x = other(x)", None)])
+def test_a_job_that_mostly_compiles_is_told_of_a_function_that_is_made_anew(play, code, line):
+    job = {"wall_ns": 10**10, "recording_ns": 0, "has_ended": True, "steps": 100, "series": []}
+    job |= {"stretches": [], "compiling_ns": 6 * 10**9, "compiled_at": [[CALL, 7 * 10**9]]}
+    account = Account(settings=[Switch(f"jit often {FILE}:1", MAIN, "step")])
+    (found,) = (f for f in play(account, code=code, job=job).findings if f.rule == "warm-up")
+    assert (found.source and found.source.line, "70%" in found.detail) == (line, bool(line))
+
+
+@pytest.mark.parametrize("has_dropout", [True, False])
+def test_attention_on_a_cpu_gains_only_without_dropout(play, has_dropout):
+    def program(sim, _step):
+        for name in ("bmm", "_softmax", "dropout" if has_dropout else "mul", "bmm"):
+            sim.cpu_op(f"aten::{name}", 7500)
+
+    (found,) = (f for f in play(Account(), program).findings if f.rule == "unfused-attention")
+    assert ("no dropout" in found.fix) == has_dropout
+
+
 @pytest.mark.parametrize(("chore", "first_ms"), [("plot", 18), ("checkpoint", 8)])
 def test_the_lines_of_one_chore_are_one_finding(play, chore, first_ms):
     """A checkpoint is told where it begins, though it is awaited for longer."""

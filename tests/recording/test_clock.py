@@ -129,6 +129,22 @@ def test_a_wait_for_queued_steps_is_no_part_of_the_pause_beside_it(tmp_path):
     assert [(s.part, s.ns) for s in ledger.closing(0)[0] if s.ns] == [("epoch-start", 30 * MS)]
 
 
+@pytest.mark.parametrize(("later", "total_ms"), [(2, 900), (0, 2000)])
+def test_a_validation_under_the_profiler_counts_as_long_as_its_other_runs(
+    tmp_path, later, total_ms
+):
+    (file := tmp_path / "train.py").write_text(SCRIPT)
+    ledger = Ledger(Loop.at(((str(file), 5, "<module>"),)), 0, {}, UserFiles())
+    for kind, ms in [("disturbed", 2000), *[("plain", 300)] * later]:
+        for _ in range(9):
+            ledger.end_steps(kind, 50 * MS)
+        ledger.sample(((str(file), 10, "<module>"), MODEL), ms * MS)
+        ledger.end_steps(kind, (50 + ms) * MS)
+    stretches, _, recording_ns = ledger.closing(0)
+    assert [(s.part, s.ns) for s in stretches if s.ns] == [("validation", total_ms * MS)]
+    assert recording_ns == (2000 + 300 * later - total_ms) * MS
+
+
 def test_each_part_gets_its_time_and_its_line(tmp_path):
     step = [(6, 10), (4, 5), (5, 35), (None, 0)]
     epoch = [*step * 5, (8, 90), *step * 5, (9, 100), (10, 300), (11, 200)]

@@ -1,9 +1,11 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dltoolkit.common.places import Source
-from dltoolkit.common.wording import count, duration
+from dltoolkit.common.wording import count, duration, listing
+from dltoolkit.diagnosis.account import brief
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.pace import clocked, unprofiled_ns
@@ -18,8 +20,10 @@ SOLVER_TURNS = 100
 MAPPED_TURNS = 32
 SAMPLER_TURNS = 127
 SPARE_STEPS = 8  # Times the steps that a solver was seen to take.
+LEAST_PART = 0.05  # Of the step, for one of several loops.
 SMALL_ELEMENTS = 4096  # An operator on so few costs little more than its call.
 
+_TINY_TURNS = "A compiled loop makes very many tiny turns"
 _MANY_STEPS = "A differential equation is solved in very many steps"
 _SOLVER = re.compile(r"jit\((diffeqsolve|_odeint\w*)\)")
 _CHECKPOINTED = re.compile(r"diffeqsolve\)+/outer-loop/checkpointed-fwd/while$")
@@ -42,7 +46,7 @@ def long_loop(run: MeasuredRun) -> Iterator[Finding]:
 
     Saving: for a tolerance far below 1e-4, what a solver of fifth order gains at 1e-4. For
     `max_steps`, the time spent on the states that would go. Otherwise none is claimed, since a
-    trace does not say how few turns would do. A loop is reported from half of the step and 1,000
+    trace does not say how few turns would do. Loops are reported from half of the step and 1,000
     turns a step, a solver from 100 turns a call, NUTS from 127 gradients a draw, and `lax.map` from
     32. Its arrays must be small, unless it is a solver's or a sampler's. A solve that is the whole
     job is reported from 1,000 steps.
@@ -71,7 +75,23 @@ def long_loop(run: MeasuredRun) -> Iterator[Finding]:
         if is_large and told.isdisjoint(loop.inside()) and (found := _judged(graph, loop, holder)):
             told.add(loop)
             findings[found.source] = found
-    yield from findings.values()
+    yield from findings.values() if findings else _of_several(graph, loops)
+
+
+def _of_several(graph: Compiled, loops: list[Instruction]) -> Iterator[Finding]:
+    """Loops of tiny turns that take most of the step only together, as one for each field does."""
+    tiny: dict[Instruction, Finding] = {}
+    for loop in reversed(loops):
+        is_apart = loop.runs and tiny.keys().isdisjoint(loop.inside())
+        is_sizeable = is_apart and loop.span_ns >= LEAST_PART * graph.step_ns
+        if is_sizeable and (found := _judged(graph, loop, loop)) and found.title == _TINY_TURNS:
+            tiny[loop] = found
+    if sum(loop.span_ns for loop in tiny) >= MIN_SHARE * graph.step_ns:
+        found = tiny[max(tiny, key=lambda loop: loop.span_ns)]
+        others = {each.source for each in tiny.values()} - {found.source}
+        places = sorted(brief((at.file, at.line or 0, "")) for at in others if at)
+        more = f" There are more such at {listing(places[:3])}." if places else ""
+        yield replace(found, detail=found.detail + more)
 
 
 def _of_whole_job(graph: Compiled, loops: list[Instruction]) -> Finding | None:
@@ -170,7 +190,7 @@ def _judged(graph: Compiled, loop: Instruction, holder: Instruction) -> Finding 
         title = "lax.map goes through small items one by one"
         fix = "Use jax.vmap, or give jax.lax.map a batch_size if memory is short."
     elif is_small and turns >= MANY_TURNS:
-        title = "A compiled loop makes very many tiny turns"
+        title = _TINY_TURNS
         fix = (
             "If the turns are independent, replace the loop by jax.vmap or by operations on whole "
             "arrays, such as cumsum or .at[].add. For a linear recurrence, use "

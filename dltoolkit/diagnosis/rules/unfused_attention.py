@@ -10,6 +10,7 @@ MIN_SOFTMAX_SHARE = 0.005
 REMAINS = 0.25
 MIN_HOST_SHARE = 0.10
 
+_DROPOUT = ("aten::dropout", "aten::native_dropout", "aten::bernoulli_")
 _FUSED = "torch.nn.functional.scaled_dot_product_attention"
 
 
@@ -59,6 +60,11 @@ def unfused_attention(run: MeasuredRun) -> Iterator[Finding]:
                 f'Face model, set attn_implementation="sdpa". In code of your own, use {_FUSED}.'
             )
         fix += " The results change by rounding."
+        if not on_device and any(row["op"] in _DROPOUT for row in shrinking.work(run)):
+            fix += (
+                " On a CPU this gains only if the scores get no dropout. Leaving that out changes "
+                "what is learned."
+            )
     detail = f"Between attention's two products, {found.cost} to pass over the scores."
     yield found.finding(title, detail, fix)
 

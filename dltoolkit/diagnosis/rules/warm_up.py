@@ -5,11 +5,12 @@ from dltoolkit.analyses.replay.changes import Without
 from dltoolkit.common.places import Source
 from dltoolkit.common.wording import count, duration, percent, short_name
 from dltoolkit.db.database import Row, literal
+from dltoolkit.diagnosis.account import account
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun, main_source
 from dltoolkit.diagnosis.pace import finished_job
 from dltoolkit.diagnosis.rules.base import rule, with_remedy
-from dltoolkit.diagnosis.rules.shared import start_up
+from dltoolkit.diagnosis.rules.shared import recompiled_calls, start_up
 from dltoolkit.diagnosis.rules.shared.compiling import compiles_recur
 
 MIN_ONCE_NS = 100_000_000  # Starting the profiler costs a first step tens of milliseconds.
@@ -51,7 +52,8 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
     and the memory pool grows. None of that says how fast the run is afterwards.
 
     Fix: run a few steps before recording. If XLA's compiler takes a quarter of a recorded job, and
-    at least three seconds, keep its results between jobs in JAX's cache. If a loop of yours
+    at least three seconds, keep its results between jobs in JAX's cache, or make a function
+    once that is now made for each restart. If a loop of yours
     computes for two seconds before the steps, and twice as long as they take, save its result.
 
     Saving: slow leading steps are left out of every other figure, so they have no saving per step,
@@ -102,8 +104,21 @@ def _uncached(run: MeasuredRun) -> Iterator[Finding]:
     job = finished_job(run)
     if not job or job.compiling_ns < max(MIN_COMPILING_NS, MIN_COMPILING_SHARE * job.wall_ns):
         return
-    if not compiles_recur(run):
-        query = _JOB.format(job.compiling_ns)
+    query, lines = _JOB.format(job.compiling_ns), account(run)
+    if compiles_recur(run):
+        return
+    again = recompiled_calls.in_whole_job(lines, job) if lines else None
+    if again and again[1] >= MIN_COMPILING_SHARE * job.wall_ns:
+        yield Finding(
+            title="A function is made and compiled anew for each run of a loop",
+            detail=f"Compiling such functions takes {duration(again[1])}, which is "
+            f"{percent(again[1] / job.wall_ns)} of the job. The steps themselves get no faster.",
+            fix=recompiled_calls.MAKE_ONCE,
+            source=Source(*again[0], exact=True),
+            evidence=run.catalog.rows(query)[0],
+            query=query,
+        )
+    else:
         yield Finding(
             title="Compiling takes much of the job",
             detail=f"XLA's compiler takes {duration(job.compiling_ns)}, which is "

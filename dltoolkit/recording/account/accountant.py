@@ -16,6 +16,7 @@ from dltoolkit.recording.stacks import Stack
 from dltoolkit.recording.syntax import code_at
 from dltoolkit.store.account import Account, Place, Sample, SparseMatrix, Switch, Visit
 
+OFTEN = 4
 MAX_SAMPLES = 2000  # Kinds of them. Later kinds count without a line.
 MAX_COSTLY, COSTLY_SHARE = 16, 0.05
 
@@ -39,7 +40,8 @@ class Accountant:
         self._sampled_ns = self._doubled_ns = 0
         self._idle, self._open_idle = Counter[bool](), Counter[bool]()
         self._switches: set[str] = set()
-        self._jitted: Counter[tuple[Place, str]] = Counter()
+        self.jitted: Counter[tuple[Place, str]] = Counter()
+        self.jitted_before: Counter[tuple[Place, str]] = Counter()  # This loop was followed.
 
     def sample(self, stack: Stack, ns: int, is_behind: bool | None = None) -> None:
         """`is_behind` says whether the device is still at the steps so far, if that is known."""
@@ -72,7 +74,7 @@ class Accountant:
     def note_jit(self, frame: FrameType, function: str) -> None:
         """Say that this frame puts a function of that name under `jit`."""
         if self._user_files[file := frame.f_code.co_filename]:
-            self._jitted[(file, frame.f_lineno, frame.f_code.co_name), function] += 1
+            self.jitted[(file, frame.f_lineno, frame.f_code.co_name), function] += 1
 
     def read_switches(self) -> None:
         self._switches.update(switches.on_now())
@@ -92,7 +94,9 @@ class Accountant:
         ever = ran.union(set_up)
         sampled = {line[:2] for seen in dict(self._samples) for line in seen[0]}
         files = sources.searched(self._user_files.seen(), ran | sampled, called)
-        jitted_again = [made for made, times in dict(self._jitted).items() if times > 1]
+        jitted_again = [made for made, times in dict(self.jitted).items() if times > 1]
+        ever_jitted = Counter(dict(self.jitted)) + self.jitted_before
+        jitted_often = [made for made, times in ever_jitted.items() if times >= OFTEN]
         known_ns = self._idle[True] + self._idle[False]
         account = Account(
             self.tree.steps,
@@ -104,6 +108,7 @@ class Accountant:
                 *switches.settings(files, ever),
                 *self._matrices_made(files, ran, ever),
                 *(Switch(f"jit again {name}", place, name) for place, name in jitted_again),
+                *(Switch(f"jit often {at[0]}:{at[1]}", at, name) for at, name in jitted_often),
                 *self._embeddings(),
                 *itemwise.of_lines(self.costly_lines() - ran, ran),
             ],

@@ -16,13 +16,14 @@ from dltoolkit.recording.folder import Folder
 from dltoolkit.recording.sources import UserFiles
 from dltoolkit.recording.stacks import Stack
 from dltoolkit.recording.syntax import Loop
-from dltoolkit.store.clock import ClockFile, Loader, Steps
+from dltoolkit.store.clock import ClockFile, Line, Loader, Steps
 from dltoolkit.store.notes import Sampled, write
 
 MAX_STACKS = 10_000  # Later ones are kept down to the user's last line only.
 STEP_SHARE, JOB_SHARE = 0.7, 0.0005  # The time between samples grows with both, up to:
 LONGEST_PERIOD_SECONDS = 0.05
 OVERDUE_RATIO = 1.5
+MAX_COMPILING = 8
 MAX_SAMPLED = 20_000
 FIRST_SAVE_NS = 1_000_000_000
 LATEST_SAVE_NS = 30_000_000_000
@@ -47,6 +48,7 @@ class Clock:
         self._began_ns = self._sampled_ns = self._resumed_ns = time.perf_counter_ns()
         self._ended_ns: int | None = None
         self._compiling_ns = 0
+        self._compiled_at: Counter[Line] = Counter()
         self._save_ns = self._began_ns + FIRST_SAVE_NS
         self._stacks: Counter[Seen] = Counter()  # For a loop that is found later.
         self._loaders: dict[tuple[Loader, Stack], None] = {}
@@ -83,7 +85,9 @@ class Clock:
             ledger = Ledger(loop, steps, earlier, self._user_files)
             for loader, stack in self._loaders:
                 ledger.open_loader(loader, stack)
+            jitted = self.account.jitted + self.account.jitted_before
             self.account = Accountant(self._user_files, loop.path if loop else ())
+            self.account.jitted_before = jitted
             saved = {k: ns for k, ns in list(self._ledgers.items())[:1] if k.loop}
             self._ledgers, self.kind = saved | {ledger: now_ns}, "warm-up"
 
@@ -156,7 +160,9 @@ class Clock:
             path = (*ledger.loop.path[:-1], ledger.loop.header) if ledger.loop else ()
             loop = users_line(path, self._user_files)
             loaders = sorted(ledger.loaders, key=repr)
+            compiled_at = self._compiled_at.most_common(MAX_COMPILING)
             places = [loop, *(s.line for s in stretches), *(each.made_at for each in loaders)]
+            places += [line for line, _ in compiled_at]
             lines: dict[str, dict[int, str]] = {}
             sources.quote((place[:2] for place in places if place), lines)
             content = ClockFile(
@@ -174,6 +180,7 @@ class Clock:
                 loaders,
                 lines,
                 self._compiling_ns,
+                compiled_at,
             )
             # A full disk may be only for now.
             with contextlib.suppress(OSError, UnicodeError):
@@ -208,6 +215,8 @@ class Clock:
                 seen = seen[: seen.index(line) + 1] if line else ()
             self._stacks[seen, is_compiling] += now_ns - self._sampled_ns
             self._compiling_ns += (now_ns - self._sampled_ns) * is_in_xla_compiler(stack)
+            if is_compiling and seen and (call := users_line(seen, self._user_files)):
+                self._compiled_at[call] += now_ns - self._sampled_ns
             if self.kind in ("timed", "plain") and not (self.is_ours or is_start_up):
                 ns = now_ns - max(self._sampled_ns, self._resumed_ns)
                 self.account.sample(stack, ns, self.is_behind() if self.kind == "plain" else None)

@@ -45,6 +45,8 @@ class Ledger:
         self._steps = self._first_step = steps
         self._labeller = Labeller(loop, user_files)
         self._between: Counter[Label] = Counter()
+        self._watched: Counter[Label] = Counter()  # Likewise, but under a profiler.
+        self._runs: Counter[tuple[object, bool]] = Counter()  # Of each statement, plain or watched.
         self._before: Counter[Label] = Counter()  # Before the first step, in a loop around it.
         self._usual: Counter[object] = Counter()  # Each statement's time within the steps.
         self._seen: Counter[object] = Counter()  # The steps in which it was sampled.
@@ -96,7 +98,8 @@ class Ledger:
         between = self._pauses(kind, sampled, ns - own_ns) if sampled else {}
         if owed_ns := self.series.caught_up(sum(between.values()), ns - own_ns):
             between = _scaled(between, sum(between.values()) - owed_ns)
-        self._between.update(between)
+        (self._between if kind == "plain" else self._watched).update(between)
+        self._runs.update({(label.statement, kind == "plain") for label in between})
         self._compiled.update(label.statement for label in sampled if label.part == "start-up")
         self._seen.update({label.statement for label in sampled})
         for label in sampled.keys() - between.keys():
@@ -133,10 +136,27 @@ class Ledger:
         owed_ns = min(max(self.series.owed_ns - ns + sum(paused.values()), 0), sum(paused.values()))
         paused = _scaled(paused, sum(paused.values()) - owed_ns)
         between = self._between + Counter(paused)
+        watched = self._at_plain_pace(between, {label.statement for label in paused})
+        between.update(watched)
+        slowed_ns = self._watched.total() - sum(watched.values())
         for label, before_ns in self._before.items():  # That loop may turn only once.
             recurs = label.statement in self._seen
             between[label if recurs else Label("start-up", label.line)] += before_ns
-        return _stretches(between), ns - own_ns - sum(paused.values()), self.recording_ns + own_ns
+        in_loop_ns = ns - own_ns - sum(paused.values())
+        return _stretches(between), in_loop_ns, self.recording_ns + own_ns + slowed_ns
+
+    def _at_plain_pace(self, plain: Counter[Label], last: set[object]) -> dict[Label, int]:
+        """A validation that fell among the profiled steps counts as long as its other runs took."""
+        found = dict(self._watched)
+        for statement in {label.statement for label in found if label.recurs}:
+            own = {k: ns for k, ns in found.items() if k.statement == statement and k.recurs}
+            if runs := self._runs[statement, True] + (statement in last):
+                plain_ns = sum(
+                    ns for k, ns in plain.items() if k.statement == statement and k.recurs
+                )
+                usual_ns = plain_ns * self._runs[statement, False] // runs
+                found |= _scaled(own, min(usual_ns, sum(own.values())))
+        return found
 
     def _label(self, stack: Stack | None) -> Label:
         return RECORDING if stack is None else self._labeller.label(self.ways.through_first(stack))

@@ -7,7 +7,7 @@ from dltoolkit.common.wording import duration
 from dltoolkit.diagnosis.account import Chain, Lines, brief, name_of, under
 from dltoolkit.diagnosis.findings import Edit, Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.pace import pace
+from dltoolkit.diagnosis.pace import WholeJob, pace
 from dltoolkit.diagnosis.rules.shared import obstacles, unrolled
 from dltoolkit.diagnosis.rules.shared.compiled import compiled
 from dltoolkit.store.account import Call, Change, Place
@@ -64,6 +64,18 @@ def now_and_then(lines: Lines) -> Finding | None:
     return lines.finding("bound", title, detail, fix, place, ns)
 
 
+def in_whole_job(lines: Lines, job: WholeJob) -> tuple[Place, int] | None:
+    """The line that keeps making a jitted function, and the compiling at all the calls of such."""
+    makers = [each for each in lines.facts.settings if each.name.startswith("jit often ")]
+    times: Counter[Place] = Counter()
+    for call, ns in job.compiled_at:
+        words = re.findall(r"(\w+)\(", lines.code(call))
+        own = (m.set_at for m in makers if m.set_at and m.spelling in words)
+        if before := [at for at in own if at[::2] == call[::2] and at[1] <= call[1]]:
+            times[max(before)] += ns
+    return (times.most_common(1)[0][0], times.total()) if times else None
+
+
 def _between_steps(lines: Lines, compiling: Counter[Chain]) -> int:
     """What lines that no step runs compile after their first time, as a rule for the same cause."""
     kept, in_steps = pace(lines.run), {chain[-1] for chain in lines.chains}
@@ -82,6 +94,7 @@ def decorated_in_steps(lines: Lines, function: str | None) -> Place | None:
     """Under `grad`, its forward and backward programs look like one with changing shapes."""
     maker = lines.set_at(f"jit again {function}")
     runs = any(chain[-1] == maker and lines.runs(chain) >= 1 for chain in lines.chains)
+    runs |= not lines.facts.steps  # The job ended before its lines were counted.
     return maker if maker and runs and lines.code(maker).startswith("@") else None
 
 

@@ -122,6 +122,7 @@ def _job(clock: ClockFile, series: list[Steps], early_ns: int | None) -> dict[st
         "steps": count + clock.tail.count,
         "recording_ns": recording_ns,
         "compiling_ns": clock.compiling_ns,
+        "compiled_at": clock.compiled_at,
         "stretches": [stretch for stretch in stretches if stretch.ns],
         "series": [(s.first, s.count, _each_ns(s)) for s in _thinned(series, MAX_POINTS)],
     }
