@@ -790,7 +790,7 @@ def test_a_job_that_mostly_compiles_is_told_of_a_function_that_is_made_anew(play
 @pytest.mark.parametrize("has_dropout", [True, False])
 def test_attention_on_a_cpu_gains_only_without_dropout(play, has_dropout):
     def program(sim, _step):
-        for name in ("bmm", "_softmax", "dropout" if has_dropout else "mul", "bmm"):
+        for name in ("bmm", "_softmax", "bernoulli_" if has_dropout else "mul", "bmm"):
             sim.cpu_op(f"aten::{name}", 7500)
 
     (found,) = (f for f in play(Account(), program).findings if f.rule == "unfused-attention")

@@ -10,7 +10,7 @@ MIN_SOFTMAX_SHARE = 0.005
 REMAINS = 0.25
 MIN_HOST_SHARE = 0.10
 
-_DROPOUT = ("aten::dropout", "aten::native_dropout", "aten::bernoulli_")
+_DROPOUT = ("aten::native_dropout", "aten::bernoulli_")
 _FUSED = "torch.nn.functional.scaled_dot_product_attention"
 
 

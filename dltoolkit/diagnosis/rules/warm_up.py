@@ -101,14 +101,12 @@ def _long_set_up(run: MeasuredRun) -> Iterator[Finding]:
 
 
 def _uncached(run: MeasuredRun) -> Iterator[Finding]:
-    job = finished_job(run)
-    if not job or job.compiling_ns < max(MIN_COMPILING_NS, MIN_COMPILING_SHARE * job.wall_ns):
+    if not (job := finished_job(run)) or not job.compiling_ns or compiles_recur(run):
         return
+    least_ns = max(MIN_COMPILING_NS, MIN_COMPILING_SHARE * job.wall_ns)
     query, lines = _JOB.format(job.compiling_ns), account(run)
-    if compiles_recur(run):
-        return
     again = recompiled_calls.in_whole_job(lines, job) if lines else None
-    if again and again[1] >= MIN_COMPILING_SHARE * job.wall_ns:
+    if again and again[1] >= least_ns:
         yield Finding(
             title="A function is made and compiled anew for each run of a loop",
             detail=f"Compiling such functions takes {duration(again[1])}, which is "
@@ -118,7 +116,7 @@ def _uncached(run: MeasuredRun) -> Iterator[Finding]:
             evidence=run.catalog.rows(query)[0],
             query=query,
         )
-    else:
+    elif job.compiling_ns >= least_ns:
         yield Finding(
             title="Compiling takes much of the job",
             detail=f"XLA's compiler takes {duration(job.compiling_ns)}, which is "
