@@ -98,8 +98,12 @@ class LineTracer:
         if not self._running:
             return True
         self._running = False
-        if intact := sys.gettrace() == self.on_call:
-            sys.settrace(self._previous)
+        is_paused = _suspended.get(thread := threading.get_ident()) == self.on_call
+        if intact := is_paused or sys.gettrace() == self.on_call:
+            if is_paused:  # As while torch.compile works, after which it must not come back.
+                _suspended[thread] = self._previous
+            else:
+                sys.settrace(self._previous)
             for level in self._levels:
                 tag(level.frame).trace = None
             for mark, local in self._displaced:

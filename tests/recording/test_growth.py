@@ -76,3 +76,20 @@ def test_only_steady_growth_beyond_the_programs_own_stops_a_profiler(
     growth = resident.Growth()
     assert not any(growth.is_too_much(False) for _ in before)
     assert next((size for size in during if growth.is_too_much(True)), None) == stops_at
+
+
+def test_a_cap_that_is_reached_while_compiling_leaves_no_tracer_behind(quick):
+    source = """
+        import sys, time, torch
+        def slowly(graph, _):
+            time.sleep(2)
+            return graph
+        advance = torch.compile(lambda x: x.sin(), backend=slowly)
+        optimizer = torch.optim.SGD([w := torch.ones(3, requires_grad=True)])
+        for _ in range(15):
+            advance(w).sum().backward()
+            optimizer.step()
+        print(sys.gettrace())
+        """
+    done = quick(source, max_seconds=1, detail="full")
+    assert (done.stdout, done.notes["detail"]["steps"]) == ("None\n", [11, 12])

@@ -16,7 +16,7 @@ from dltoolkit.recording.stacks import Stack
 from dltoolkit.recording.syntax import code_at
 from dltoolkit.store.account import Account, Place, Sample, SparseMatrix, Switch, Visit
 
-OFTEN = 4
+OFTEN = 4  # Times that a line puts a function under `jit`.
 MAX_SAMPLES = 2000  # Kinds of them. Later kinds count without a line.
 MAX_COSTLY, COSTLY_SHARE = 16, 0.05
 
@@ -41,7 +41,7 @@ class Accountant:
         self._idle, self._open_idle = Counter[bool](), Counter[bool]()
         self._switches: set[str] = set()
         self.jitted: Counter[tuple[Place, str]] = Counter()
-        self.jitted_before: Counter[tuple[Place, str]] = Counter()  # This loop was followed.
+        self.jitted_before: Counter[tuple[Place, str]] = Counter()  # Under earlier loops.
 
     def sample(self, stack: Stack, ns: int, is_behind: bool | None = None) -> None:
         """`is_behind` says whether the device is still at the steps so far, if that is known."""

@@ -206,11 +206,8 @@ class Clock:
                         is_start_up = False
                     else:
                         is_start_up = ledger.sample(seen, ns, is_compiling)
-            if (
-                seen
-                and len(self._stacks) >= MAX_STACKS
-                and (seen, is_compiling) not in self._stacks
-            ):
+            is_full = len(self._stacks) >= MAX_STACKS
+            if seen and is_full and (seen, is_compiling) not in self._stacks:
                 line = users_line(seen, self._user_files)
                 seen = seen[: seen.index(line) + 1] if line else ()
             self._stacks[seen, is_compiling] += now_ns - self._sampled_ns
