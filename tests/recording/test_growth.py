@@ -93,3 +93,19 @@ def test_a_cap_that_is_reached_while_compiling_leaves_no_tracer_behind(quick):
         """
     done = quick(source, max_seconds=1, detail="full")
     assert (done.stdout, done.notes["detail"]["steps"]) == ("None\n", [11, 12])
+
+
+def test_the_search_for_a_loop_leaves_no_tracer_behind_once_a_training_begins(quick):
+    source = """
+        import sys, time, torch
+        def fit(w):
+            time.sleep(2)
+            optimizer = torch.optim.SGD([w])
+            for _ in range(15):
+                optimizer.step()
+            print(sys.gettrace())
+        for size in [3]:
+            fit(torch.ones(size))
+        """
+    done = quick(source, max_seconds=0.5)
+    assert (done.stdout, done.notes["trace"]["steps"]) == ("None\n", [3, 4, 5, 6, 7])

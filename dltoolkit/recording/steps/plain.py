@@ -72,6 +72,7 @@ class PlainLoops:
         self._watches: dict[tuple[int, int], _Watch | None] = {}  # By code and line.
         self._followed: _Watch | None = None
         self._codes: dict[int, CodeType] = {}  # Those that our own trace function follows.
+        self._beside: Repeat | None = None  # The loop that was followed when that last looked.
         self._give_up_ns = 0
 
     def on_line(self, frame: FrameType) -> None:
@@ -102,6 +103,11 @@ class PlainLoops:
                 self._trace(looping)
 
     def on_call(self, frame: FrameType, _event: str, _arg: object) -> Any:
+        if self._finder.followed is not self._beside:
+            self._beside = self._finder.followed
+            # The traced loop may never reach another line, as when it calls a trainer.
+            if not (self._followed and self._followed.repeat is self._beside):
+                self._stop()
         return tracing(frame, self.on_event) if id(frame.f_code) in self._codes else None
 
     def on_event(self, frame: FrameType, event: str, _arg: object) -> None:
@@ -195,6 +201,7 @@ class PlainLoops:
             self._finder.leave_set_up()
 
     def _trace(self, looping: list[FrameType]) -> None:
+        self._beside = self._finder.followed
         for frame in looping:
             self._codes[id(frame.f_code)] = frame.f_code
             tag(frame).trace = self.on_event
