@@ -90,6 +90,10 @@ class Lines:
                 if self.per_step(call.count) >= 1 and re.search(pattern, call.name):
                     yield chain, call
 
+    def chains_at(self, line: tuple[str, int | None]) -> list[Chain]:
+        """The ways in which the steps reach that line."""
+        return [chain for chain in self.chains if chain[-1][:2] == line]
+
     def calls_at(self, chain: Chain) -> list[Call]:
         return self._visits[chain].calls if chain in self._visits else []
 
@@ -115,10 +119,10 @@ class Lines:
         """What those say that it takes."""
         return self.sampled(lambda sample: _ends_at(sample, line)).total()
 
-    def is_mostly_in(self, line: tuple[str, int], function: str) -> bool:
-        """Whether the samples of that line mostly end in this function of a library."""
+    def is_mostly(self, line: tuple[str, int], wanted: Callable[[Sample], object]) -> bool:
+        """Whether such samples have most of that line's time."""
         there = self.samples_at(line)
-        return sum(s.ns for s in there if s.inside == function) * 2 > sum(s.ns for s in there)
+        return sum(s.ns for s in there if wanted(s)) * 2 > sum(s.ns for s in there)
 
     def outermost(self, times: Counter[Chain]) -> Chain:
         """The first line, on the way to most of this time, that does little else in a step."""

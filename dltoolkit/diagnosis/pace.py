@@ -77,6 +77,11 @@ def clocked(run: MeasuredRun) -> list[Clocked]:
     return run.catalog.shared(_ranks) if run.recordings else []
 
 
+def job_rank(run: MeasuredRun) -> Clocked | None:
+    """The first rank that has an account of the whole job."""
+    return next((each for each in clocked(run) if each.job), None)
+
+
 def finished_job(run: MeasuredRun) -> WholeJob | None:
     """None unless it ran to its own end, so that its length is known."""
     jobs = (rank.job for rank in clocked(run) if not rank.failure)
@@ -85,7 +90,7 @@ def finished_job(run: MeasuredRun) -> WholeJob | None:
 
 def unseen_work(run: MeasuredRun) -> Stretch | None:
     """The line that a job without steps spent its time on, if the trace has only its set-up."""
-    rank = next((each for each in clocked(run) if each.job), None)
+    rank = job_rank(run)
     if not (rank and rank.job and run.paces) or rank.job.steps or rank.scan_turns:
         return None
     judged_ns = max(each["mean_ns"] * each["steps"] for each in run.paces.values())
@@ -96,7 +101,7 @@ def unseen_work(run: MeasuredRun) -> Stretch | None:
 
 def failed_in_set_up(run: MeasuredRun) -> bool:
     """Whether an error ended the script in or before its warm-up, and before any long work."""
-    rank = next((each for each in clocked(run) if each.job), None)
+    rank = job_rank(run)
     if not (rank and rank.job) or rank.failure in (None, "KeyboardInterrupt"):
         return False
     working_ns = sum(each.ns for each in rank.job.stretches if each.part != "start-up")
@@ -198,7 +203,7 @@ def doubts(run: MeasuredRun, findings: list[Finding]) -> Iterator[str]:
             f"Without the profiler a step took {duration(timed_ns)}, against "
             f"{duration(profiled_ns)} for the profiled ones. The profiler cannot explain that, so "
             "the pace changed and the findings may be untypical. Record again with "
-            f"{_later_steps(ranks, timed_ns)}, on cores of your own."
+            f"{_later_steps(run, timed_ns)}, on cores of your own."
         )
     elif kept and _was_paused(run, kept.step_ns):
         yield (
@@ -229,9 +234,9 @@ def feeding_workers(rank: Clocked) -> list[Workers]:
     return [w for w in rank.workers if w.loader.made_at in feeding and w.batches * w.loader.workers]
 
 
-def _later_steps(ranks: list[Clocked], step_ns: int) -> str:
+def _later_steps(run: MeasuredRun, step_ns: int) -> str:
     """The options that profile steps of that length, as in a later stage of the training."""
-    series = next((each.job.series for each in ranks if each.job), [])
+    series = rank.job.series if (rank := job_rank(run)) and rank.job else []
     alike = [step_ns / QUEUE_RATIO < ns < step_ns * QUEUE_RATIO for *_, ns in series]
     first = next((n for n in range(1, len(series)) if sum(alike[n : n + 3]) == 3), 0)
     if 2 * sum(alike[:first]) < first:

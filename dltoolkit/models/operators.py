@@ -24,6 +24,7 @@ CONTRACTIONS = ("product", "convolution", "attention")
 _CALLS_CONTRACTION = re.compile(
     r"(?i)linear|mm(_?backward\d*)?$|matmul|conv(?!ert)|attention|einsum|lstm|gru|rnn|dot|gemm"
 )
+NUMBER_DTYPES = ("float64", "int64", "bool", "complex128")  # How Python's numbers are wrapped.
 
 
 def aten(*families: Iterable[str]) -> tuple[str, ...]:

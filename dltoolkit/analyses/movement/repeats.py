@@ -13,12 +13,11 @@ from dltoolkit.analyses.movement.graph import Node, TensorGraph
 from dltoolkit.analyses.movement.stacks import WHOLE, Stack, shared_depth, whole_lines
 from dltoolkit.common.places import Source
 from dltoolkit.models.costs import op_class
-from dltoolkit.models.operators import CONTRACTIONS
+from dltoolkit.models.operators import CONTRACTIONS, NUMBER_DTYPES
 
 MAX_SHARE = 0.9  # A program that does not train, and repeats more, is a benchmark.
 
 _UNKNOWN_CONTENT = ("empty", "lift_fresh", "set_", "resize")
-_NUMBERS = ("float64", "int64", "bool", "complex128")  # How Python's numbers are wrapped.
 
 Place = tuple[str, int]
 
@@ -73,7 +72,7 @@ class _Numbering:
 
 
 def is_number(use: Use) -> bool:
-    return not use.shape and use.dtype in _NUMBERS and use.device == "cpu"
+    return not use.shape and use.dtype in NUMBER_DTYPES and use.device == "cpu"
 
 
 def find(graph: TensorGraph, steady: Mapping[str, list[int]], taken: set[int]) -> Iterator[Case]:

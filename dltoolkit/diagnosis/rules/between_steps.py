@@ -9,7 +9,7 @@ from dltoolkit.db.database import Row, literal
 from dltoolkit.diagnosis.account import Lines, account, brief
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.pace import Clocked, WholeJob, clocked, pace
+from dltoolkit.diagnosis.pace import Clocked, WholeJob, job_rank, pace
 from dltoolkit.diagnosis.rules.base import rule
 from dltoolkit.diagnosis.rules.shared import chores, host_libraries, intervals, loading
 from dltoolkit.store.clock import Line
@@ -70,7 +70,7 @@ def between_steps(run: MeasuredRun) -> Iterator[Finding]:
     work that calls the model between steps, such as a rollout, counts as validation. A short trial
     run may validate more often, for its length, than the real job does.
     """
-    rank = next((each for each in clocked(run) if each.job), None)
+    rank = job_rank(run)
     if not (rank and rank.job and rank.job.steps):
         return
     if lines := account(run):
@@ -227,9 +227,8 @@ def _for_validation(run: MeasuredRun, rank: Clocked, row: Row, often: str) -> Ad
                 "as in training."
             )
             return Advice(fix, "bound", loader.made_at, [{"batch_size": size}])
-    lines = account(run)
-    there = lines.samples_at((row["source_file"], row["source_line"])) if lines else []
-    if 2 * sum(each.ns for each in there if each.chore == "input") > sum(each.ns for each in there):
+    lines, spent = account(run), (row["source_file"], row["source_line"])
+    if lines and lines.is_mostly(spent, lambda sample: sample.chore == "input"):
         fix = (
             "This loads the same samples for each validation. Prepare them once, and keep them. "
             f"Or validate {often}, which the saving is for."

@@ -56,7 +56,7 @@ _INTERLEAVED = (
     "what reads it: stack(terms, -1) @ c is torch.tensordot(c, torch.stack(terms), 1)."
 )
 _LAST_AXIS = re.compile(r"stack\(.*, ?(dim ?= ?|axis ?= ?)?-1 ?\)")
-_WHOLE_POWER, _OTHER_POWER = re.compile(r"\*\*"), re.compile(r"\*\*(?! ?\d(?![\d.]))|pow\(")
+_OTHER_POWER = re.compile(r"\*\*(?! ?\d(?![\d.]))|pow\(")
 _OWN_ACTIVATION = re.compile(r"return (torch|F)\.(sin|tanh|sigmoid|gelu|silu)\((.*\* ?)?\w+\)$")
 _GENERAL = "Run it less often, on smaller tensors, or find a form that does less work."
 _ACTIVATION = re.compile(
@@ -225,7 +225,7 @@ def _in_fusions(run: MeasuredRun, least_ns: float) -> Iterator[Finding]:
 def _fix(operators: list[str], code: str = "") -> str:
     if operators[0] == "aten::stack" and _LAST_AXIS.search(code):
         return _INTERLEAVED
-    if _WHOLE_POWER.search(code) and not _OTHER_POWER.search(code):
+    if "**" in code and not _OTHER_POWER.search(code):
         operators = [op for op in operators if op != "aten::pow"]
     hints = (hint for op in operators for pattern, hint in _HINTS.items() if re.search(pattern, op))
     return next(hints, _GENERAL)

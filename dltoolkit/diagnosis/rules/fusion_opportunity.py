@@ -1,6 +1,5 @@
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from dltoolkit.common.wording import listing, short_name, size
 from dltoolkit.db.database import Row
@@ -95,7 +94,7 @@ def _in_graph(run: MeasuredRun) -> Iterator[Finding]:
         if is_long and row["per_step_ns"] >= MIN_CALL_NS * row["calls_per_step"]:
             functions.setdefault((row["source_file"], row["source_function"]), []).append(row)
     for rows in functions.values():
-        for finding in movement.report(run, rows, partial(_describe, run), MIN_SHARE):
+        for finding in movement.report(run, rows, _describe, MIN_SHARE):
             if rows[0]["kind"] == "program chain":
                 yield _with_obstacles(run, finding.with_edit("jit"))
             elif not _is_beyond_compiler(run, finding):
@@ -112,7 +111,7 @@ def _holds_steps(run: MeasuredRun, row: Row) -> bool:
     """Whether the line's function is one that was called before the steps, and not in them."""
     if not (lines := account(run)):
         return False
-    own = (c for c in lines.chains if c[-1][:2] == (row["source_file"], row["source_line"]))
+    own = lines.chains_at((row["source_file"], row["source_line"]))
     return any(not lines.runs(chain[:-1]) for chain in own)
 
 
@@ -120,18 +119,18 @@ def _with_obstacles(run: MeasuredRun, finding: Finding) -> Finding:
     lines, source = account(run), finding.source
     if not (lines and source):
         return finding
-    own = (chain for chain in lines.chains if chain[-1][:2] == (source.file, source.line))
+    own = lines.chains_at((source.file, source.line))
     found = [each for chain in own for each in obstacles.of_function(lines, chain)]
     return (
         replace(finding, fix=finding.fix + obstacles.warning(found), edits=[]) if found else finding
     )
 
 
-def _describe(run: MeasuredRun, found: movement.Found) -> tuple[str, str, str]:
+def _describe(found: movement.Found) -> tuple[str, str, str]:
     main = found.main
     compiler = "jax.jit" if main["kind"] == "program chain" else "torch.compile"
     name = main["source_function"]
-    if name and name.isidentifier() and name != "forward" and not _holds_steps(run, main):
+    if name and name.isidentifier() and name != "forward" and not _holds_steps(found.run, main):
         fix = f"Decorate {name} with @{compiler}."
     else:
         fix = f"Put these lines in a function, and decorate it with @{compiler}."

@@ -9,7 +9,7 @@ from dltoolkit.common.wording import duration, percent
 from dltoolkit.diagnosis.account import Chain, account
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.pace import clocked, slowdown
+from dltoolkit.diagnosis.pace import job_rank, slowdown
 from dltoolkit.diagnosis.rules.base import rule
 from dltoolkit.diagnosis.rules.shared import host_libraries
 
@@ -59,8 +59,7 @@ def growing_work(run: MeasuredRun) -> Iterator[Finding]:
 
     Recording: it needs `dltoolkit record`, which samples the whole job.
     """
-    job = next((each.job for each in clocked(run) if each.job), None)
-    if not (job and (lines := account(run))):
+    if not ((rank := job_rank(run)) and (job := rank.job) and (lines := account(run))):
         return
     retains = any(_RETAINS.search(lines.code(at[-1])) for at, _ in lines.calls(r"\.backward$"))
     slower = slowdown(job.series, FEW_RANGES) if retains else slowdown(job.series)

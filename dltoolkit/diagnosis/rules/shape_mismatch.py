@@ -83,7 +83,7 @@ def _in_programs(graph: Compiled) -> Iterator[Finding]:
         if not (column := _column(graph, node)) or _is_on_purpose(graph.run, node.source):
             continue
         size = node.writes[0].size
-        own = (each for each in graph.operators if each.row["region"] == node.row["region"])
+        own = graph.program_of(node)
         pairs = {each for each in own if each.size == size and _has_pairs(each, column[0])}
         kernels = graph.kernels_of(pairs)
         if kernels and not any(map(_uses_pairs, pairs)):

@@ -8,12 +8,13 @@ from dltoolkit.diagnosis.measured_run import MeasuredRun
 from dltoolkit.diagnosis.rules.base import MissingEvidenceError, Remedied, rule
 from dltoolkit.diagnosis.rules.shared import movement
 from dltoolkit.diagnosis.rules.shared.memory import needs_allocations
+from dltoolkit.models.operators import NUMBER_DTYPES
 
 LIBRARY_SHARE = 0.10  # Less is not worth a search for an option.
 
 _COVARIANCE = "gpytorch.exact_predictive_covar"
 # A trace cannot tell the `.data` of such a tensor from one of Python's numbers.
-_NUMBER, _DATA = re.compile(r"(float64|int64|bool|complex128)\[\]"), re.compile(r"\.data\b")
+_NUMBER, _DATA = re.compile(rf"({'|'.join(NUMBER_DTYPES)})\[\]"), re.compile(r"\.data\b")
 _LIBRARY = r"^(?!torch\.)[a-z]\w*\.(?!<locals>)|^torch\.Module\."
 _EXPORTS = r"""
 SELECT count(*) FROM events WHERE kind = 'python'

@@ -52,9 +52,9 @@ def warm_up(run: MeasuredRun) -> Iterator[Finding]:
     and the memory pool grows. None of that says how fast the run is afterwards.
 
     Fix: run a few steps before recording. If XLA's compiler takes a quarter of a recorded job, and
-    at least three seconds, keep its results between jobs in JAX's cache, or make a function
-    once that is now made for each restart. If a loop of yours
-    computes for two seconds before the steps, and twice as long as they take, save its result.
+    at least three seconds, keep its results between jobs in JAX's cache, or make a function once
+    that is now made for each restart. If a loop of yours computes for two seconds before the steps,
+    and twice as long as they take, save its result.
 
     Saving: slow leading steps are left out of every other figure, so they have no saving per step,
     and the evidence gives their cost as `once_ns`. Where the cost lies inside the judged time, as

@@ -126,7 +126,7 @@ def _outside_steps(run: MeasuredRun) -> Iterator[str]:
 
 def _after_the_loop(run: MeasuredRun) -> Iterator[str]:
     """A brief training may only prepare the work that matters."""
-    if not (job := next((rank.job for rank in pace.clocked(run) if rank.job), None)):
+    if not ((rank := pace.job_rank(run)) and (job := rank.job)):
         return
     loop_ns = job.loop_ns
     others = [s for s in job.stretches if not s.recurs and s.part not in ("steps", "start-up")]

@@ -7,7 +7,7 @@ from dltoolkit.common.wording import percent
 from dltoolkit.db.database import literal
 from dltoolkit.diagnosis.findings import Finding
 from dltoolkit.diagnosis.measured_run import MeasuredRun
-from dltoolkit.diagnosis.pace import clocked, pace, slowdown
+from dltoolkit.diagnosis.pace import clocked, job_rank, pace, slowdown
 from dltoolkit.diagnosis.summary import memory
 from dltoolkit.diagnosis.summary.model import Job, JobPart, Slowdown, StepRange
 from dltoolkit.store.clock import Part
@@ -22,7 +22,7 @@ _PARTS = {
 
 def job(run: MeasuredRun) -> Job | None:
     """That of the first rank, which usually writes the checkpoints."""
-    rank = next((each for each in clocked(run) if each.job), None)
+    rank = job_rank(run)
     if not rank or not rank.job:
         return None
     rows = run.catalog.rows(f"FROM job_time WHERE rank IS NOT DISTINCT FROM {literal(rank.rank)}")

@@ -56,8 +56,7 @@ class Ledger:
         self._behind_ns = 0  # Since the last step's end.
         self._recent: dict[Kind, deque[int]] = defaultdict(lambda: deque(maxlen=RECENT_STEPS))
         for (stack, compiles), ns in earlier.items():
-            computes = preparing(stack, user_files) if loop and stack and not compiles else None
-            self._before_steps(self._label(stack), ns, compiles, computes)
+            self._before_steps(stack, ns, compiles, user_files)
 
     def sample(self, stack: Stack | None, ns: int, compiles: bool = False) -> bool:
         """What a statement between the steps compiles in its first run is start-up. True if so."""
@@ -161,7 +160,10 @@ class Ledger:
     def _label(self, stack: Stack | None) -> Label:
         return RECORDING if stack is None else self._labeller.label(self.ways.through_first(stack))
 
-    def _before_steps(self, label: Label, ns: int, compiles: bool, computes: Line | None) -> None:
+    def _before_steps(
+        self, stack: Stack | None, ns: int, compiles: bool, user_files: UserFiles
+    ) -> None:
+        label = self._label(stack)
         if label is RECORDING:
             self.recording_ns += ns
         elif label.in_loop and label.part != "epoch-start":
@@ -171,6 +173,7 @@ class Ledger:
         elif label.recurs and self._labeller.has_epochs and not compiles:
             self._before[label] += ns
         else:
+            computes = preparing(stack, user_files) if stack and not compiles else None
             self._between[Label("start-up", computes or label.line, prepares=bool(computes))] += ns
 
     def _pauses(

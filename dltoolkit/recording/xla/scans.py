@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from dltoolkit.recording.clock.labels import users_line
 from dltoolkit.recording.recorder import Recorder
 from dltoolkit.recording.resident import resident_bytes
 from dltoolkit.recording.sources import UserFiles
@@ -77,8 +78,7 @@ class Scans:
                 ends.append(time.perf_counter_ns())
 
         (waiter := threading.Thread(target=wait, name="dltoolkit", daemon=True)).start()
-        own = [line for line in stack_of(sys._getframe()) if self._user_files[line[0]]]
-        scan = Scan(turns, None, None, own[-1] if own else None)
+        scan = Scan(turns, None, None, users_line(stack_of(sys._getframe()), self._user_files))
         seconds = PROFILED_SECONDS if turns >= MANY_TURNS else math.inf
         self._profile(waiter, seconds if turns else OPEN_ENDED_SECONDS)
         if not ends or window.is_full:  # The loop may have ended while a full profiler stopped.

@@ -101,6 +101,10 @@ class Compiled:
     def sources(self, node: Instruction) -> list[Instruction]:
         return [self.producers[use.storage] for use in node.reads if use.storage in self.producers]
 
+    def program_of(self, node: Instruction) -> list[Instruction]:
+        """The operators that were compiled with this one."""
+        return [each for each in self.operators if each.row["region"] == node.row["region"]]
+
     def region(
         self,
         belongs: Callable[[Instruction], object],

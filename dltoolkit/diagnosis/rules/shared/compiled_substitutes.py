@@ -134,7 +134,7 @@ def _sum_of_products(graph: Compiled, total: Instruction) -> Substitute | None:
 
 def _of_same_shape(graph: Compiled, maker: Instruction) -> list[Instruction]:
     """The operators of its program that read or write an array of its result's shape."""
-    own = (node for node in graph.operators if node.row["region"] == maker.row["region"])
+    own = graph.program_of(maker)
     shape = maker.writes[0].shape
     return [node for node in own if any(use.shape == shape for use in node.reads + node.writes)]
 

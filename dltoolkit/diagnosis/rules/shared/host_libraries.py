@@ -117,7 +117,8 @@ def advice(lines: Lines, slowest: Place) -> tuple[Place, str] | None:
 
 def for_method(lines: Lines, line: tuple[str, int]) -> str | None:
     """The fix if that line's time goes to the dense matrix of SciPy's default optimizer."""
-    return _LIMITED_MEMORY if lines.is_mostly_in(line, "scipy._minimize_bfgs") else None
+    is_dense = lines.is_mostly(line, lambda sample: sample.inside == "scipy._minimize_bfgs")
+    return _LIMITED_MEMORY if is_dense else None
 
 
 def main_callee(lines: Lines, line: tuple[str, int]) -> str:

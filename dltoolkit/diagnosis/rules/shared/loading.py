@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dltoolkit.common.places import Source, place
 from dltoolkit.common.wording import count, duration, percent
+from dltoolkit.db.database import Row
 from dltoolkit.diagnosis.account import Chain, Lines, account, brief, under
 from dltoolkit.diagnosis.findings import Edit
 from dltoolkit.diagnosis.measured_run import MeasuredRun
@@ -95,13 +96,13 @@ def for_main_thread(lines: Lines, pinned: str) -> Advice | None:
         own = lines.sampled_share(
             lambda s: s.lines[-1:] == [slowest] and s.activity == "python" and "torch." in s.inside
         )
+        operators = lines.run.catalog.rows(_LOADING)[0]
         if slowest == lines.facts.driver:  # A sample names only the trainer's own functions.
-            is_stacking = _picks_rows(lines, loader)
+            is_stacking = _picks_rows(operators, loader)
         else:
             is_stacking = own * 2 >= inside
         if is_stacking:
-            joins = lines.run.catalog.rows(_LOADING)[0]["joins"]
-            return Advice(loader.made_at, _KEPT_BATCHES if joins else _WHOLE_BATCHES)
+            return Advice(loader.made_at, _KEPT_BATCHES if operators["joins"] else _WHOLE_BATCHES)
         slowest = loader.made_at
     known = host_libraries.advice(lines, slowest)
     if known and known[1] == host_libraries.IMAGES:  # Its work moves with the data set's call.
@@ -117,9 +118,8 @@ def for_main_thread(lines: Lines, pinned: str) -> Advice | None:
     return Advice(slowest, cheaper)
 
 
-def _picks_rows(lines: Lines, loader: Loader) -> bool:
+def _picks_rows(row: Row, loader: Loader) -> bool:
     """Loading runs little but `x[n]`, for each sample, as in a TensorDataset."""
-    row = lines.run.catalog.rows(_LOADING)[0]
     return bool(row["picks"] >= max((loader.batch_size or 0) * row["steps"], 0.9 * row["calls"], 1))
 
 
@@ -184,7 +184,7 @@ def for_workers(run: MeasuredRun) -> Advice | None:
 
 def hands_over(lines: Lines, at: tuple[str, int]) -> bool:
     """Whether that line's time goes mostly to taking over the tensors that workers have ready."""
-    return lines.is_mostly_in(at, "torch.rebuild_storage_fd")
+    return lines.is_mostly(at, lambda sample: sample.inside == "torch.rebuild_storage_fd")
 
 
 def read_at(lines: Lines, loaders: Sequence[Loader], at: tuple[str, int]) -> Place | None:

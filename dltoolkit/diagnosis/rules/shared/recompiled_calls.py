@@ -45,23 +45,22 @@ def now_and_then(lines: Lines) -> Finding | None:
     ns = max(ns, 0) + _between_steps(lines, times) * bool(lines.runs(chain))
     if min(early_ns, all_ns - early_ns) < LEAST_PART * all_ns or ns < SAMPLED_SHARE * lines.step_ns:
         return None
-    place, detail = chain[-1], f"Over the job, that adds {duration(ns)} to a step."
+    cause, detail = None, f"Over the job, that adds {duration(ns)} to a step."
     fix = (
         "If the shape of an argument changes, pad it to one fixed size. If the function is made "
         "anew, as in each epoch, make it once and pass it what changes as an array."
     )
     if maker := _jitted_again(lines, chain):
-        place, detail = maker, f"{detail} The call is at {brief(place)}."
-        fix = MAKE_ONCE
+        cause, fix = maker, MAKE_ONCE
     elif static := _with_static_self(lines, chain):
-        place, detail = static, f"{detail} The call is at {brief(place)}."
-        fix = _NEW_SELF
+        cause, fix = static, _NEW_SELF
     elif (graph := compiled(lines.run)) and (loop := unrolled.recurrence(graph)):
-        detail += f" The call is at {brief(place)}."
         fix = f"Write this loop as jax.lax.scan, which is compiled once for all its turns. {fix}"
-        place = loop.file, loop.line or 0, loop.function or ""
+        cause = loop.file, loop.line or 0, loop.function or ""
+    if cause:
+        detail += f" The call is at {brief(chain[-1])}."
     title = "A call is compiled again every so many steps"
-    return lines.finding("bound", title, detail, fix, place, ns)
+    return lines.finding("bound", title, detail, fix, cause or chain[-1], ns)
 
 
 def in_whole_job(lines: Lines, job: WholeJob) -> tuple[Place, int] | None:

@@ -15,13 +15,13 @@ from dltoolkit.db.database import Row
 from dltoolkit.ingest.enrich.dataflow.reader import Call, Values
 from dltoolkit.ingest.enrich.dataflow.signatures import signature
 from dltoolkit.ingest.enrich.dataflow.views import View, views
+from dltoolkit.models.operators import NUMBER_DTYPES
 
 _PRIMITIVE = re.compile(r"^\w+::\w+$|^triton_|cpp_fused")
 _COMPILED = re.compile(r"Torch-Compiled|CompiledFunction|## Call Compiled|triton_|\w*cpp_fused")
 # Other calls that are given tensors, such as a custom function, may do anything with them.
 _BOOKKEEPING = re.compile(r"Backward\d+$|^torch::autograd::|^(detach_?|record_param_comms)$")
 _EXPORTS = ("aten::resolve_conj", "aten::resolve_neg")  # All that numpy() and tolist() leave.
-_NUMBERS = ("float64", "int64", "bool", "complex128")  # How Python's numbers are wrapped.
 
 Address = tuple[int, str]
 # The type and bytes of the older storages on the host that NumPy may write to at any time.
@@ -138,7 +138,7 @@ class ExecutionGraph:
         life = self._lives.get(address)
         if self._reachable is not None:
             fits = address in self._reachable
-        elif life and not view.shape and view.dtype in _NUMBERS and address[1] == "cpu":
+        elif life and not view.shape and view.dtype in NUMBER_DTYPES and address[1] == "cpu":
             fits = view.tensor in life.results and view.dtype in life.dtypes
         else:
             fits = bool(life and view.dtype in life.dtypes and view.end <= (life.size or view.end))
