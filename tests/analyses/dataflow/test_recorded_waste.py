@@ -10,6 +10,7 @@ from recorded_runs import recorded_run
 from support import analyze, planted_line, select
 
 import dltoolkit
+from dltoolkit.diagnosis.rules.shared import movement
 
 PLANTED = ["unused_tensor", "redundant_cast", "layout_conversion"]
 RULES = {
@@ -56,6 +57,18 @@ def test_a_formula_is_one_chain():
     assert (calls, avoided) == (12, pytest.approx((12 + 20 - 3) * 4 * 1024**2, abs=100))
 
 
+@pytest.fixture
+def any_share(monkeypatch):
+    """In a live recording, only the program then decides what is reported, and no time does."""
+    report = movement.report
+
+    def without_least(run, rows, describe, min_share=None, edits=None):
+        return report(run, rows, describe, 1e-9, edits or {})
+
+    monkeypatch.setattr(movement, "report", without_least)
+
+
+@pytest.mark.usefixtures("any_share")
 @pytest.mark.parametrize(
     ("package", "fixes"), [("torch", ["Put these lines in a function"]), ("gpytorch", [])]
 )
@@ -82,6 +95,7 @@ def test_neither_the_loop_of_steps_nor_gpytorch_is_told_to_be_compiled(tmp_path,
     assert [fix.partition(",")[0] for fix in found] == fixes
 
 
+@pytest.mark.usefixtures("any_share")
 @pytest.mark.parametrize(
     ("use", "is_unused"), [("total += energy(x).data", False), ("energy(x)", True)]
 )
